@@ -1,0 +1,75 @@
+package testserver
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// NATSOptions changes a broker from its defaults: JetStream on files, no authentication.
+type NATSOptions struct {
+	Config string // configuration file text, such as an authorization or tls block
+}
+
+// NATS is a throwaway nats-server process.
+type NATS struct {
+	URL      string
+	Port     int
+	StoreDir string
+
+	server
+}
+
+// natsBinary builds the version that go.mod pins, or finds it in the build cache.
+var natsBinary = sync.OnceValues(func() (string, error) { return goCommand("tool", "-n", "nats-server") })
+
+// StartNATS returns once the broker accepts connections.
+func StartNATS(opts NATSOptions) (*NATS, error) {
+	port, err := freePort()
+	if err != nil {
+		return nil, err
+	}
+	root, err := os.MkdirTemp("", "walpipe-nats-")
+	if err != nil {
+		return nil, err
+	}
+	n := &NATS{URL: "nats://" + loopback(port), Port: port, StoreDir: filepath.Join(root, "store"), server: server{root: root}}
+	// nats-server refuses a file without settings.
+	config := "server_name: walpipe-test\n" + opts.Config + "\n"
+	if err = os.WriteFile(n.configPath(), []byte(config), 0o600); err == nil {
+		err = n.Start()
+	}
+	if err != nil {
+		n.Close()
+		return nil, err
+	}
+	return n, nil
+}
+
+// Start starts a stopped broker, on the same port and store.
+func (n *NATS) Start() error {
+	binary, err := natsBinary()
+	if err != nil {
+		return err
+	}
+	const readyLine = "Server is ready"
+	earlierStarts := strings.Count(n.Log(), readyLine)
+	cmd := exec.Command(binary, "--config", n.configPath(), "--addr", "127.0.0.1", "--port", strconv.Itoa(n.Port),
+		"--jetstream", "--store_dir", n.StoreDir)
+	return n.launch(cmd, syscall.SIGKILL, func() bool { return strings.Count(n.Log(), readyLine) > earlierStarts })
+}
+
+// Stop shuts the broker down cleanly, or kills it if it will not end, and waits for that.
+func (n *NATS) Stop() { _ = n.process.Stop(syscall.SIGINT) }
+
+// Kill is kill -9, and waits for the process to end.
+func (n *NATS) Kill() { _ = n.process.Stop(syscall.SIGKILL) }
+
+// Close stops the broker and removes its files.
+func (n *NATS) Close() { n.discard(syscall.SIGKILL) }
+
+func (n *NATS) configPath() string { return filepath.Join(n.root, "nats.conf") }
