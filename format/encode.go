@@ -1,0 +1,119 @@
+package format
+
+import (
+	"encoding/hex"
+	"strconv"
+	"time"
+	"unicode/utf8"
+)
+
+// Header holds the fields that follow a line's action. Zero fields are left out.
+type Header struct {
+	XID uint32
+	// Timestamp is in the spelling of AppendTimestamp.
+	Timestamp []byte
+	LSN       LSN
+	NextLSN   LSN
+}
+
+// Header returns the line's own header.
+func (l *Line) Header() Header {
+	return Header{XID: l.XID, Timestamp: l.Timestamp, LSN: l.LSN, NextLSN: l.NextLSN}
+}
+
+func (h *Header) append(dst []byte, action Action) []byte {
+	dst = append(append(dst, `{"action":"`...), byte(action), '"')
+	if h.XID != 0 {
+		dst = strconv.AppendUint(append(dst, `,"xid":`...), uint64(h.XID), 10)
+	}
+	if len(h.Timestamp) > 0 {
+		dst = appendString(append(dst, `,"timestamp":`...), h.Timestamp)
+	}
+	return appendLSN(appendLSN(dst, `,"lsn":`, h.LSN), `,"nextlsn":`, h.NextLSN)
+}
+
+// AppendTimestamp spells a time as PostgreSQL does in UTC.
+func AppendTimestamp(dst []byte, t time.Time) []byte {
+	// RFC 3339 has a fast path in package time, and differs in two places.
+	start := len(dst)
+	dst = t.UTC().Truncate(time.Microsecond).AppendFormat(dst, time.RFC3339Nano)
+	dst[start+len("2006-01-02")] = ' '
+	return append(dst[:len(dst)-1], "+00"...)
+}
+
+// AppendBegin writes the line that starts a transaction.
+func AppendBegin(dst []byte, header *Header, stamp *Stamp) []byte {
+	return append(stamp.append(header.append(dst, Begin)), '}', '\n')
+}
+
+// AppendCommit writes the line that ends the transaction at position.
+func AppendCommit(dst []byte, header *Header, position LSN) []byte {
+	return append(appendLSN(header.append(dst, Commit), `,"position":`, position), '}', '\n')
+}
+
+// AppendHeartbeat writes an empty transaction.
+func AppendHeartbeat(dst []byte, stamp *Stamp, now time.Time) []byte {
+	header := Header{Timestamp: AppendTimestamp(nil, now)}
+	return AppendCommit(AppendBegin(dst, &header, stamp), &header, stamp.Position)
+}
+
+// AppendMessage writes a logical message. One that is not transactional stands
+// outside any transaction, so it carries a stamp of its own.
+func AppendMessage(dst []byte, header *Header, stamp *Stamp, transactional bool, prefix string, content []byte) []byte {
+	dst = header.append(dst, Message)
+	if !transactional {
+		dst = stamp.append(dst)
+	}
+	dst = appendText(strconv.AppendBool(append(dst, `,"transactional":`...), transactional), `,"prefix":`, prefix)
+	if utf8.Valid(content) {
+		dst = appendString(append(dst, `,"content":`...), content)
+	} else {
+		dst = append(hex.AppendEncode(append(dst, `,"content":null,"content_hex":"`...), content), '"')
+	}
+	return append(dst, '}', '\n')
+}
+
+const controlStart = `{"action":"M","transactional":false,"prefix":"walpipe","content":"","walpipe":{"event":`
+
+// AppendControl writes a line of the pipe protocol.
+func AppendControl(dst []byte, control Control) []byte {
+	dst = appendText(dst, controlStart, string(control.Event))
+	if control.Event == Open {
+		dst = strconv.AppendInt(append(dst, `,"version":`...), Version, 10)
+	}
+	if control.Origin != "" {
+		dst = appendText(dst, `,"source":`, control.Origin)
+	}
+	if control.Socket != "" {
+		dst = appendText(appendText(dst, `,"socket":`, control.Socket), `,"token":`, control.Token)
+	}
+	return append(dst, '}', '}', '\n')
+}
+
+func (s *Stamp) append(dst []byte) []byte {
+	if s.Origin == "" {
+		return dst
+	}
+	dst = appendLSN(appendLSN(appendText(dst, `,"source":`, s.Origin), `,"prev":`, s.Prev), `,"position":`, s.Position)
+	if s.Timeline != "" {
+		dst = appendText(dst, `,"timeline":`, string(s.Timeline))
+	}
+	if s.Filter != "" {
+		dst = appendText(dst, `,"filter":`, s.Filter)
+	}
+	if s.Snapshot {
+		dst = append(dst, `,"snapshot":true`...)
+	}
+	return dst
+}
+
+func appendText(dst []byte, key, text string) []byte {
+	return appendString(append(dst, key...), []byte(text))
+}
+
+func appendLSN(dst []byte, key string, lsn LSN) []byte {
+	if lsn == 0 {
+		return dst
+	}
+	return append(lsn.append(append(append(dst, key...), '"')), '"')
+}

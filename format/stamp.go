@@ -1,0 +1,69 @@
+package format
+
+import "fmt"
+
+// Stamp places a transaction in the history of its origin.
+type Stamp struct {
+	// Origin is "name@id": a slot and its cluster. It is empty on lines from other
+	// programs. Its key is "source", since wal2json gives "origin" another meaning.
+	Origin string `json:"source,omitzero"`
+	// Prev is the position before this one: nothing happened between the two.
+	Prev LSN `json:"prev,omitzero"`
+	// Position covers this transaction and all before it.
+	Position LSN      `json:"position,omitzero"`
+	Timeline Timeline `json:"timeline,omitzero"`
+	// Filter identifies the table filter that the rows passed on their way, if any.
+	Filter string `json:"filter,omitzero"`
+	// Snapshot marks the transaction that holds all rows that existed at Position.
+	Snapshot bool `json:"snapshot,omitzero"`
+}
+
+// Ledger holds the stamp of the last transaction that a sink took from each origin.
+type Ledger map[string]Stamp
+
+// Admit is the one rule of every sink. It returns true, and records next, if next
+// is to be taken; false if it is already covered; and a *GapError or *ForkError
+// if it cannot follow. An unknown origin starts with whatever comes.
+func (l Ledger) Admit(next Stamp) (bool, error) {
+	if next.Origin == "" {
+		return true, nil
+	}
+	if held, known := l[next.Origin]; known {
+		shared := held.Timeline.SharedWith(next.Timeline)
+		switch {
+		case next.Position <= min(held.Position, shared):
+			return false, nil
+		case held.Position > shared:
+			return false, &ForkError{Held: held, Timeline: next.Timeline, Shared: shared}
+		case next.Prev > held.Position:
+			return false, &GapError{Held: held, Next: next}
+		}
+	}
+	l[next.Origin] = next
+	return true, nil
+}
+
+// GapError says that transactions are missing between what a sink holds and its input.
+type GapError struct{ Held, Next Stamp }
+
+func (e *GapError) Error() string {
+	resumes := "resumes"
+	if e.Next.Snapshot {
+		resumes = "starts again with a snapshot"
+	}
+	return fmt.Sprintf("gap in %s: the sink is at %s, the input %s at %s",
+		e.Held.Origin, e.Held.Position, resumes, e.Next.Prev)
+}
+
+// ForkError says that a sink holds history that its origin no longer has.
+type ForkError struct {
+	Held Stamp
+	// Timeline is the origin's present one, which agrees with the sink's up to Shared.
+	Timeline Timeline
+	Shared   LSN
+}
+
+func (e *ForkError) Error() string {
+	return fmt.Sprintf("fork in %s: the sink is at %s on timeline %q, but the origin, on timeline %q, has that history only up to %s",
+		e.Held.Origin, e.Held.Position, e.Held.Timeline, e.Timeline, e.Shared)
+}

@@ -1,0 +1,129 @@
+package pipe
+
+import (
+	"crypto/rand"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+)
+
+var errSinkGone = fault.Restart(errors.New("the reader of standard output has ended"))
+
+// acks is the source's record of what its sink has said.
+type acks struct {
+	listener net.Listener
+	token    string
+	claimed  atomic.Bool
+
+	connected, reported, ended chan struct{}
+	changed                    chan struct{}
+
+	mu         sync.Mutex
+	first      format.Ledger
+	safe       format.Ledger
+	done       bool
+	lastReport time.Time
+}
+
+func newAcks() *acks {
+	return &acks{
+		connected: make(chan struct{}), reported: make(chan struct{}), ended: make(chan struct{}),
+		changed: make(chan struct{}, 1), safe: format.Ledger{},
+	}
+}
+
+// listen admits the first sink that knows the token, and calls gone when that sink hangs up.
+func (a *acks) listen(gone func()) (err error) {
+	a.token = rand.Text()
+	if a.listener, err = net.Listen("unix", newSocketName()); err != nil {
+		return fmt.Errorf("listen for acknowledgements: %w", err)
+	}
+	go func() {
+		for {
+			conn, err := a.listener.Accept()
+			if err != nil {
+				return
+			}
+			go a.serve(newLink(conn), gone)
+		}
+	}()
+	return nil
+}
+
+func (a *acks) serve(sink *link, gone func()) {
+	defer func() { _ = sink.Close() }()
+	_ = sink.SetReadDeadline(time.Now().Add(greetingWait))
+	hello, _ := receive[greeting](sink)
+	if subtle.ConstantTimeCompare([]byte(hello.Token), []byte(a.token)) != 1 || a.claimed.Swap(true) {
+		return
+	}
+	_ = sink.SetReadDeadline(time.Time{})
+	_ = send(sink, hello) // a failure shows at the next read
+	close(a.connected)
+	for report, ok := receive[Report](sink); ok; report, ok = receive[Report](sink) {
+		a.record(report)
+	}
+	close(a.ended)
+	gone()
+}
+
+func (a *acks) record(report Report) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.first == nil {
+		a.first = format.Ledger{}
+		for _, stamp := range report.Held {
+			a.first[stamp.Origin] = stamp
+		}
+		close(a.reported)
+	}
+	for _, stamp := range report.Safe {
+		a.safe[stamp.Origin] = stamp
+	}
+	a.done, a.lastReport = report.Done, time.Now()
+	signal(a.changed)
+}
+
+// Held returns what the sink held when it connected, and false until it has said so.
+func (o *Output) Held() (format.Ledger, bool) {
+	o.acks.mu.Lock()
+	defer o.acks.mu.Unlock()
+	return maps.Clone(o.acks.first), o.acks.first != nil
+}
+
+// Safe returns the position up to which the source may forget an origin's changes.
+func (o *Output) Safe(origin string) format.LSN {
+	o.acks.mu.Lock()
+	defer o.acks.mu.Unlock()
+	return o.acks.safe[origin].Position
+}
+
+// Reported is closed once Held has an answer.
+func (o *Output) Reported() <-chan struct{} { return o.acks.reported }
+
+// Changed receives when Safe may have moved.
+func (o *Output) Changed() <-chan struct{} { return o.acks.changed }
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,162 @@
+package pipe
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+)
+
+// Input names what a sink reads.
+type Input struct {
+	Files   []string `arg:"" optional:"" name:"file" help:"Files to read in order; - or none is standard input."`
+	MaxLine int      `default:"1073741824" placeholder:"BYTES" help:"Refuse a longer line (default 1 GiB)."`
+}
+
+// source is a running program at the other end of the input.
+type source struct {
+	*link
+	origin string
+}
+
+// intake reads the input into a sink. It holds the lock except while it waits,
+// so the sink can take what has arrived whenever the input pauses.
+type intake struct {
+	sink    Sink
+	maxLine int
+	framer  framer
+	wake    chan struct{}
+
+	mu      sync.Mutex
+	room    sync.Cond
+	greeted *source // not yet told what the sink holds
+	live    bool    // a running source has opened and not closed
+	offered bool    // the same, whether or not it could be reached
+	started bool
+	end     error // io.EOF after a clean end
+}
+
+func (in *intake) run(files []string) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	err := in.readAll(files)
+	if in.framer.endLooseRows(); err == nil && in.framer.open != 0 {
+		err = in.framer.unfinished()
+	}
+	in.framer.abort()
+	switch cutShort := errors.Is(err, errUnfinished) || errors.Is(err, format.ErrCutShort); {
+	case in.offered && cutShort:
+		in.end = fault.Restart(fmt.Errorf("the source died: %w", err))
+	case in.live && err == nil:
+		in.end = fault.Restart(errors.New("the source died: the input ends without its closing line"))
+	case err == nil:
+		in.end = io.EOF
+	default:
+		in.end = err
+	}
+	signal(in.wake)
+}
+
+func (in *intake) readAll(files []string) error {
+	var torn error // half a line, which is excused if an opening follows
+	for _, name := range files {
+		file := os.Stdin
+		if name == "-" {
+			name = "standard input"
+		} else {
+			var err error
+			if file, err = os.Open(name); err != nil {
+				return err
+			}
+		}
+		err := in.read(file, name, &torn)
+		_ = file.Close()
+		if err != nil {
+			return err
+		}
+	}
+	return torn
+}
+
+func (in *intake) read(file *os.File, name string, torn *error) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	decoder := format.NewDecoder(pausingReader{in, file})
+	decoder.MaxLine = in.maxLine
+	for {
+		line, err := decoder.Next()
+		opening := err == nil && line.Control != nil && line.Control.Event == format.Open
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case *torn != nil && !opening:
+			return *torn
+		case errors.Is(err, format.ErrCutShort):
+			*torn = fmt.Errorf("%s, %w", name, err)
+			continue
+		case err != nil:
+			return fmt.Errorf("%s, %w", name, err)
+		case opening:
+			*torn = nil
+			in.greet(line.Control, info.Mode().IsRegular())
+		case line.Control != nil && line.Control.Event == format.Close:
+			in.live, in.offered = false, false
+		}
+		in.started = true
+		if err := in.framer.accept(line, Place{name, decoder.Number()}); err != nil {
+			return err
+		}
+		for in.sink.Pending().Full {
+			signal(in.wake)
+			in.room.Wait()
+		}
+	}
+}
+
+// greet connects to the source that wrote an opening line, if it is still running.
+func (in *intake) greet(opening *format.Control, fromFile bool) {
+	in.live, in.offered = false, !fromFile && socketName.MatchString(opening.Socket)
+	if !in.offered {
+		return
+	}
+	conn, err := net.Dial("unix", opening.Socket)
+	if err != nil {
+		slog.Debug("the source of this input cannot be reached, so it gets no acknowledgements", "cause", err)
+		return
+	}
+	link := newLink(conn)
+	_ = link.SetReadDeadline(time.Now().Add(greetingWait))
+	if in.live = send(link, greeting{opening.Token}) == nil; in.live {
+		_, in.live = receive[greeting](link)
+	}
+	if !in.live {
+		slog.Warn("the source does not take this sink's acknowledgements; it serves one sink, so fan out through NATS")
+		_ = link.Close()
+		return
+	}
+	in.greeted = &source{link, opening.Origin}
+	signal(in.wake)
+}
+
+type pausingReader struct {
+	in   *intake
+	file *os.File
+}
+
+func (r pausingReader) Read(p []byte) (int, error) {
+	if r.in.framer.endLooseRows(); r.in.sink.Pending().Ready {
+		signal(r.in.wake)
+	}
+	r.in.mu.Unlock()
+	defer r.in.mu.Lock()
+	return r.file.Read(p)
+}

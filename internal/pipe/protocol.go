@@ -1,0 +1,71 @@
+// Package pipe joins a source to a sink: lines go down standard output, and
+// acknowledgements come back over a Unix socket that the opening line names.
+package pipe
+
+import (
+	"bufio"
+	"crypto/rand"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/walpipe/walpipe/format"
+)
+
+// Report is what a sink tells its source. Origins that it does not name are unchanged.
+type Report struct {
+	// Held is where the source may resume.
+	Held []format.Stamp `json:"held,omitempty"`
+	// Safe is what the source may forget.
+	Safe []format.Stamp `json:"safe,omitempty"`
+	// Done ends the conversation: the sink took all of its input.
+	Done bool `json:"done,omitzero"`
+}
+
+// greeting opens the conversation. The source echoes it if it accepts the sink.
+type greeting struct {
+	Token string `json:"token"`
+}
+
+// maxReport leaves room for the positions of 100,000 origins.
+const maxReport = 64 << 20
+
+// link is one end of the socket, carrying a JSON object on each line.
+type link struct {
+	net.Conn
+	lines *bufio.Scanner
+}
+
+func newLink(conn net.Conn) *link {
+	lines := bufio.NewScanner(conn)
+	lines.Buffer(nil, maxReport)
+	return &link{conn, lines}
+}
+
+func send[Message greeting | Report](l *link, message Message) error {
+	line, err := json.Marshal(message)
+	if err == nil {
+		_, err = l.Write(append(line, '\n'))
+	}
+	return err
+}
+
+func receive[Message greeting | Report](l *link) (message Message, ok bool) {
+	ok = l.lines.Scan() && json.Unmarshal(l.lines.Bytes(), &message) == nil
+	return message, ok
+}
+
+// socketName keeps input from steering a sink to some other program's socket.
+var socketName = regexp.MustCompile(`^(@|/.*/)walpipe-[A-Z2-7]{26}$`)
+
+func newSocketName() string {
+	name := "walpipe-" + rand.Text()
+	if runtime.GOOS == "linux" {
+		return "@" + name // abstract: nothing is left behind, and the stages may be different users
+	}
+	return filepath.Join(os.TempDir(), name)
+}

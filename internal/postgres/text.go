@@ -1,0 +1,53 @@
+package postgres
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/internal/pattern"
+)
+
+// Ident quotes a name for SQL.
+func Ident(name string) string { return pgx.Identifier{name}.Sanitize() }
+
+// Table quotes a table's name for SQL.
+func Table(name pattern.Name) string { return pgx.Identifier{name.Schema, name.Table}.Sanitize() }
+
+// Literal quotes text for the commands that take no parameters. It relies on standard_conforming_strings, which is pinned.
+func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+var (
+	copyEscapes   = [256]byte{'\\': '\\', '\n': 'n', '\r': 'r', '\t': 't'}
+	copyUnescapes = [256]byte{'\\': '\\', 'n': '\n', 'r': '\r', 't': '\t', 'b': '\b', 'f': '\f', 'v': '\v'}
+)
+
+// CopyNull is NULL in COPY's text format.
+const CopyNull = `\N`
+
+// AppendCopyText escapes one value for COPY's text format.
+func AppendCopyText(dst, value []byte) []byte {
+	start := 0
+	for i, c := range value {
+		if escape := copyEscapes[c]; escape != 0 {
+			dst, start = append(append(dst, value[start:i]...), '\\', escape), i+1
+		}
+	}
+	return append(dst, value[start:]...)
+}
+
+// UnescapeCopyText decodes, in place, one value as COPY TO writes it.
+func UnescapeCopyText(field []byte) []byte {
+	end := bytes.IndexByte(field, '\\')
+	if end < 0 {
+		return field
+	}
+	for i := end; i < len(field); i, end = i+1, end+1 {
+		if field[end] = field[i]; field[i] == '\\' && i+1 < len(field) {
+			i++
+			field[end] = copyUnescapes[field[i]]
+		}
+	}
+	return field[:end]
+}
