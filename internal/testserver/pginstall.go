@@ -14,6 +14,10 @@ import (
 	"syscall"
 )
 
+// ErrNoPostgres says that the machine has no PostgreSQL server.
+var ErrNoPostgres = errors.New("no PostgreSQL server found: run `sudo apt-get install postgresql`, " +
+	"or set WALPIPE_TEST_PGBIN to the directory that holds initdb")
+
 // installation is a set of PostgreSQL binaries and the user to run them as.
 type installation struct {
 	binDir      string
@@ -69,8 +73,7 @@ func PostgresBinDir() (string, error) {
 			return filepath.Dir(postgres), nil
 		}
 	}
-	return "", errors.New("no PostgreSQL server found: run `sudo apt-get install postgresql`, " +
-		"or set WALPIPE_TEST_PGBIN to the directory that holds initdb")
+	return "", ErrNoPostgres
 }
 
 func holdsServer(dir string) bool {
