@@ -1,0 +1,32 @@
+package main
+
+import (
+	"fmt"
+	"os/exec"
+
+	"github.com/walpipe/walpipe/scripts/internal/pipeline"
+)
+
+// shell prints and runs pipelines like `set -ex`: after a failure it does nothing more.
+type shell struct{ *pipeline.Group }
+
+func (sh shell) comment(text string) {
+	if sh.Context.Err() == nil {
+		fmt.Printf("\n# %s\n", text)
+	}
+}
+
+func (sh shell) run(commands ...*exec.Cmd) { sh.execute(commands, "", (*pipeline.Pipeline).Run) }
+
+func (sh shell) background(commands ...*exec.Cmd) { sh.execute(commands, " &", sh.Start) }
+
+func (sh shell) execute(commands []*exec.Cmd, suffix string, start func(*pipeline.Pipeline) error) {
+	if sh.Context.Err() != nil {
+		return
+	}
+	p := pipeline.New(commands...)
+	fmt.Printf("$ %s%s\n", p, suffix)
+	if err := start(p); err != nil {
+		sh.Fail(err)
+	}
+}

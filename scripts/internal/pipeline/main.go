@@ -1,0 +1,39 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/walpipe/walpipe/internal/testserver"
+)
+
+// Main builds walpipe into a temporary directory and calls run with it. Ctrl-C
+// ends run's context, not the program, so that run can remove its servers.
+func Main(run func(ctx context.Context, binDir string) error) {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	err := withPrograms(ctx, run)
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "stopped:", err)
+		os.Exit(1)
+	}
+}
+
+func withPrograms(ctx context.Context, run func(context.Context, string) error) error {
+	binDir, err := os.MkdirTemp("", "walpipe-bin-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(binDir)
+	fmt.Fprintln(os.Stderr, "Building walpipe and starting throwaway servers (the first time, nats-server is built too).")
+	if err := testserver.BuildPrograms(binDir); err != nil {
+		return err
+	}
+	return run(ctx, binDir)
+}
