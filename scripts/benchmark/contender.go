@@ -1,0 +1,44 @@
+package main
+
+// A contender is one way to move a backlog: a peer's or walpipe's.
+type contender struct {
+	name     string
+	workers  int                // target databases; none if it ends in a pipe
+	arrange  func(*trial) error // prepares, off the clock, what the trial then starts
+	drive    func(*trial) error // a live leg's work, once the backlog has arrived
+	snapshot bool               // copies the source's rows into empty tables
+	tenth    bool               // gets a backlog a tenth of the size
+	counted  bool               // runs once, through proxies that count bytes, and its time is not used
+}
+
+var (
+	wal2json = contender{name: "pg_recvlogical with wal2json", arrange: arrangeWal2json}
+	pgoutput = contender{name: "pg_recvlogical with pgoutput", arrange: arrangePgoutput}
+	capture  = contender{name: "pgcapture", arrange: arrangeCapture}
+
+	subscription = contender{name: "subscription", workers: 1, arrange: arrangeSubscriptions}
+	worker       = contender{name: "natssub and pgapply", workers: 1, arrange: arrangeWorker}
+	allStages    = contender{name: "all four stages", workers: 1, arrange: arrangeAllStages}
+	smallBacklog = contender{name: "all four stages at a tenth", workers: 1, arrange: arrangeAllStages, tenth: true}
+
+	fourSubscriptions = contender{name: "four subscriptions", workers: 4, arrange: arrangeSubscriptions}
+	fourWorkers       = contender{name: "four workers", workers: 4, arrange: arrangeAllStages}
+
+	initialCopy = contender{name: "initial copy", workers: 1, arrange: arrangeSubscriptions, snapshot: true}
+	snapshot    = contender{name: "snapshot", workers: 1, arrange: arrangeSnapshot, snapshot: true}
+
+	following   = allStages.driven("following", follow)
+	idling      = allStages.driven("idle", idle)
+	ownLatency  = allStages.driven("latency", timeCommits)
+	peerLatency = subscription.driven("latency", timeCommits)
+)
+
+func (c contender) driven(what string, drive func(*trial) error) contender {
+	c.name, c.drive = c.name+", "+what, drive
+	return c
+}
+
+func (c contender) countingBytes() contender {
+	c.name, c.counted = c.name+", counting bytes", true
+	return c
+}

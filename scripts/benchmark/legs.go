@@ -1,0 +1,74 @@
+package main
+
+import "slices"
+
+// A leg is one question: who runs, on what, and the table that answers it.
+type leg struct {
+	name       string
+	title      string
+	workloads  []workload  // unless --workloads names others
+	contenders []contender // peers first
+	rows       func(*results, workload) []row
+}
+
+var onlyLive = []workload{live}
+
+var legs = []leg{
+	race("capture", "pgcapture into a pipe, against pg_recvlogical with wal2json", backlogWorkloads, wal2json, capture,
+		map[string]float64{"bulk": 4, "single": 4, "tpcb": 4, "wide": 4, "scattered": 4, "many": 4}),
+	race("worker", "A worker catching up, `natssub | pgapply`, against a built-in subscription", backlogWorkloads, subscription, worker,
+		map[string]float64{"bulk": 1.4, "single": 2.5, "tpcb": 2.5, "wide": 1, "scattered": 1, "many": 1}),
+	race("all", "All four stages, against a built-in subscription", backlogWorkloads, subscription, allStages,
+		map[string]float64{"bulk": 1, "single": 2, "tpcb": 2, "wide": 1, "scattered": 1, "many": 1}),
+	race("four", "Four workers, against four subscriptions", []workload{tpcb}, fourSubscriptions, fourWorkers,
+		map[string]float64{"tpcb": 3}),
+	{"follow", "Following 10,000 single-row commits a second", onlyLive, []contender{following}, followRows},
+	{"latency", "Commit to visible at 1,000 commits a second, polled every millisecond", onlyLive,
+		[]contender{peerLatency, ownLatency}, latencyRows},
+	race("snapshot", "`pgcapture --snapshot | pgapply`, against the built-in initial copy", []workload{bulk, wide}, initialCopy, snapshot,
+		map[string]float64{"bulk": 1, "single": 1, "tpcb": 1, "wide": 1, "scattered": 1, "many": 1}),
+	{"bytes", "Bytes a worker receives from the broker, against pgoutput's", []workload{tpcb},
+		[]contender{pgoutput.countingBytes(), worker.countingBytes()}, brokerRows},
+	{"idle", "Idle CPU", onlyLive, []contender{idling}, idleRows},
+	{"scaling", "All four stages at ten times the backlog", []workload{bulk, tpcb}, []contender{allStages, smallBacklog}, scalingRows},
+	{"plugins", "What pgoutput saves over wal2json on the source", []workload{tpcb},
+		[]contender{wal2json, pgoutput, capture, wal2json.countingBytes(), pgoutput.countingBytes(), capture.countingBytes()}, pluginRows},
+}
+
+// race is a leg that compares times. Targets are least speed-ups, by workload.
+func race(name, title string, workloads []workload, peer, own contender, targets map[string]float64) leg {
+	return leg{name, title, workloads, []contender{peer, own}, func(r *results, w workload) []row {
+		return raceRows(w, r.of(w, peer), r.of(w, own), targets[w.name])
+	}}
+}
+
+// chosenLegs returns the legs to run, each with the workloads to run it on.
+func (o options) chosenLegs() []leg {
+	var chosen []leg
+	for _, l := range legs {
+		if len(o.Legs) > 0 && !slices.Contains(o.Legs, l.name) {
+			continue
+		}
+		if len(o.Workloads) > 0 && !slices.Contains(l.workloads, live) {
+			l.workloads = slices.DeleteFunc(slices.Clone(backlogWorkloads), func(w workload) bool {
+				return !slices.Contains(o.Workloads, w.name)
+			})
+		}
+		chosen = append(chosen, l)
+	}
+	return chosen
+}
+
+// contendersOn returns who runs on a workload's full or small backlog. Legs share a contender's runs.
+func contendersOn(chosen []leg, w workload, tenth bool) []contender {
+	var contenders []contender
+	for _, l := range chosen {
+		for _, c := range l.contenders {
+			listed := slices.ContainsFunc(contenders, func(other contender) bool { return other.name == c.name })
+			if slices.Contains(l.workloads, w) && c.tenth == tenth && !listed {
+				contenders = append(contenders, c)
+			}
+		}
+	}
+	return contenders
+}
