@@ -27,9 +27,12 @@ func NewGroup(ctx context.Context) *Group {
 	return g
 }
 
-// Command returns a command that is killed when the group fails.
+// Command returns a command that is killed soon after the group fails.
 func (g *Group) Command(path string, args ...string) *exec.Cmd {
-	return exec.CommandContext(g.Context, path, args...)
+	cmd := exec.CommandContext(g.Context, path, args...)
+	// The first stage to end is often a victim; the culprit needs a moment to say why.
+	cmd.Cancel, cmd.WaitDelay = nil, time.Second
+	return cmd
 }
 
 // Start runs a pipeline of the group's commands in the background.
