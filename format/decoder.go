@@ -29,6 +29,9 @@ func NewDecoder(src io.Reader) *Decoder {
 	return &Decoder{MaxLine: DefaultMaxLine, src: src}
 }
 
+// Reset makes the decoder read src from its first line, with the memory that it has.
+func (d *Decoder) Reset(src io.Reader) { d.src, d.readErr, d.unread, d.number = src, nil, nil, 0 }
+
 // LineError is a line that cannot be read.
 type LineError struct {
 	Number int

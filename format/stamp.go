@@ -18,28 +18,35 @@ type Stamp struct {
 	Snapshot bool `json:"snapshot,omitzero"`
 }
 
+// Follows is the one rule of every sink. For a sink that holds held, it returns true
+// if s is to be taken, false if it is already covered, and a *GapError or
+// *ForkError if it cannot follow.
+func (s Stamp) Follows(held Stamp) (bool, error) {
+	shared := held.Timeline.SharedWith(s.Timeline)
+	switch {
+	case s.Position <= min(held.Position, shared):
+		return false, nil
+	case held.Position > shared:
+		return false, &ForkError{Held: held, Timeline: s.Timeline, Shared: shared}
+	case s.Prev > held.Position:
+		return false, &GapError{Held: held, Next: s}
+	}
+	return true, nil
+}
+
 // Ledger holds the stamp of the last transaction that a sink took from each origin.
 type Ledger map[string]Stamp
 
-// Admit is the one rule of every sink. It returns true, and records next, if next
-// is to be taken; false if it is already covered; and a *GapError or *ForkError
-// if it cannot follow. An unknown origin starts with whatever comes.
+// Admit applies Follows, and records next if it is taken. An unknown origin starts with whatever comes.
 func (l Ledger) Admit(next Stamp) (bool, error) {
-	if next.Origin == "" {
-		return true, nil
-	}
 	if held, known := l[next.Origin]; known {
-		shared := held.Timeline.SharedWith(next.Timeline)
-		switch {
-		case next.Position <= min(held.Position, shared):
-			return false, nil
-		case held.Position > shared:
-			return false, &ForkError{Held: held, Timeline: next.Timeline, Shared: shared}
-		case next.Prev > held.Position:
-			return false, &GapError{Held: held, Next: next}
+		if take, err := next.Follows(held); !take {
+			return false, err
 		}
 	}
-	l[next.Origin] = next
+	if next.Origin != "" {
+		l[next.Origin] = next
+	}
 	return true, nil
 }
 

@@ -36,9 +36,10 @@ func Fixf(hint, message string, args ...any) error { return Fix(fmt.Errorf(messa
 func Usage(err error) error { return &classified{err, "--help lists the flags", ExitUsage} }
 
 // Restart marks err as cured by starting the pipeline again.
-func Restart(err error) error {
-	return &classified{err, "nothing is lost; start the pipeline again", ExitRestart}
-}
+func Restart(err error) error { return RestartAfter(err, "nothing is lost; start the pipeline again") }
+
+// RestartAfter marks err as one that passes by itself, and says how to hasten that.
+func RestartAfter(err error, hint string) error { return &classified{err, hint, ExitRestart} }
 
 // Classify returns the exit status for err and the way out, if one is known.
 func Classify(err error) (status int, hint string) {

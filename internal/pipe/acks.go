@@ -24,7 +24,6 @@ type acks struct {
 	claimed  atomic.Bool
 
 	connected, reported, ended chan struct{}
-	changed                    chan struct{}
 
 	mu         sync.Mutex
 	first      format.Ledger
@@ -36,7 +35,7 @@ type acks struct {
 func newAcks() *acks {
 	return &acks{
 		connected: make(chan struct{}), reported: make(chan struct{}), ended: make(chan struct{}),
-		changed: make(chan struct{}, 1), safe: format.Ledger{},
+		safe: format.Ledger{},
 	}
 }
 
@@ -89,7 +88,6 @@ func (a *acks) record(report Report) {
 		a.safe[stamp.Origin] = stamp
 	}
 	a.done, a.lastReport = report.Done, time.Now()
-	signal(a.changed)
 }
 
 // Held returns what the sink held when it connected, and false until it has said so.
@@ -106,11 +104,11 @@ func (o *Output) Safe(origin string) format.LSN {
 	return o.acks.safe[origin].Position
 }
 
-// Reported is closed once Held has an answer.
-func (o *Output) Reported() <-chan struct{} { return o.acks.reported }
+// HasReported is true once Held has an answer.
+func (o *Output) HasReported() bool { return isClosed(o.acks.reported) }
 
-// Changed receives when Safe may have moved.
-func (o *Output) Changed() <-chan struct{} { return o.acks.changed }
+// HasSink is true once a walpipe sink has connected.
+func (o *Output) HasSink() bool { return isClosed(o.acks.connected) }
 
 func signal(c chan struct{}) {
 	select {

@@ -77,7 +77,7 @@ func (o *Output) Close() error {
 }
 
 func (o *Output) awaitLastReport() error {
-	if !isClosed(o.acks.connected) {
+	if !o.HasSink() {
 		select {
 		case <-o.acks.connected:
 		case <-time.After(time.Until(o.opened.Add(lastCall))):

@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -20,6 +21,9 @@ type Input struct {
 	MaxLine int      `default:"1073741824" placeholder:"BYTES" help:"Refuse a longer line (default 1 GiB)."`
 }
 
+// errEnded is a clean end of the input. It is not io.EOF, which a lost connection gives too.
+var errEnded = errors.New("end of input")
+
 // source is a running program at the other end of the input.
 type source struct {
 	*link
@@ -29,9 +33,12 @@ type source struct {
 // intake reads the input into a sink. It holds the lock except while it waits,
 // so the sink can take what has arrived whenever the input pauses.
 type intake struct {
-	sink    Sink
+	batcher interface {
+		ready() bool
+		full() bool
+	}
 	maxLine int
-	framer  framer
+	framer  Framer
 	wake    chan struct{}
 
 	mu      sync.Mutex
@@ -40,24 +47,21 @@ type intake struct {
 	live    bool    // a running source has opened and not closed
 	offered bool    // the same, whether or not it could be reached
 	started bool
-	end     error // io.EOF after a clean end
+	end     error // errEnded after a clean end
 }
 
 func (in *intake) run(files []string) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	err := in.readAll(files)
-	if in.framer.endLooseRows(); err == nil && in.framer.open != 0 {
-		err = in.framer.unfinished()
-	}
-	in.framer.abort()
+	err = cmp.Or(err, in.framer.End())
 	switch cutShort := errors.Is(err, errUnfinished) || errors.Is(err, format.ErrCutShort); {
 	case in.offered && cutShort:
 		in.end = fault.Restart(fmt.Errorf("the source died: %w", err))
 	case in.live && err == nil:
 		in.end = fault.Restart(errors.New("the source died: the input ends without its closing line"))
 	case err == nil:
-		in.end = io.EOF
+		in.end = errEnded
 	default:
 		in.end = err
 	}
@@ -112,10 +116,10 @@ func (in *intake) read(file *os.File, name string, torn *error) error {
 			in.live, in.offered = false, false
 		}
 		in.started = true
-		if err := in.framer.accept(line, Place{name, decoder.Number()}); err != nil {
+		if err := in.framer.Accept(line, Place{name, decoder.Number()}); err != nil {
 			return err
 		}
-		for in.sink.Pending().Full {
+		for in.batcher.full() {
 			signal(in.wake)
 			in.room.Wait()
 		}
@@ -153,7 +157,7 @@ type pausingReader struct {
 }
 
 func (r pausingReader) Read(p []byte) (int, error) {
-	if r.in.framer.endLooseRows(); r.in.sink.Pending().Ready {
+	if r.in.framer.endLooseRows(); r.in.batcher.ready() {
 		signal(r.in.wake)
 	}
 	r.in.mu.Unlock()

@@ -39,6 +39,7 @@ type Output struct {
 	gone     func()
 	opened   time.Time
 	ended    format.Stamp // of the last transaction in Buffer
+	err      error        // of the first failed write; lines were dropped, so none may follow
 	unclosed bool         // a transaction has begun and not ended
 }
 
@@ -81,7 +82,7 @@ func (o *Output) Open(origin string, resumable bool) error {
 
 // Acknowledged reports whether anything will ever make Safe move, as far as is known now.
 func (o *Output) Acknowledged() bool {
-	return o.syncer != nil || o.ack == AckWrite || isClosed(o.acks.connected)
+	return o.syncer != nil || o.ack == AckWrite || o.HasSink()
 }
 
 // Began notes that Buffer holds the start of a transaction.
@@ -111,14 +112,15 @@ func (o *Output) Spill() error {
 
 // Flush writes Buffer.
 func (o *Output) Flush() error {
-	if len(o.Buffer) == 0 {
-		return nil
+	if len(o.Buffer) > 0 && o.err == nil {
+		o.err = o.write()
 	}
-	_, err := o.file.Write(o.Buffer)
-	if o.Buffer = o.Buffer[:0]; cap(o.Buffer) > 32*flushSize {
-		o.Buffer = nil
-	}
-	switch {
+	o.Buffer = Shorten(o.Buffer, 0)
+	return o.err
+}
+
+func (o *Output) write() error {
+	switch _, err := o.file.Write(o.Buffer); {
 	case errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET):
 		return errSinkGone
 	case err != nil:

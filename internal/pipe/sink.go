@@ -3,41 +3,32 @@ package pipe
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
 	"time"
 )
 
-// Sink stores transactions. Its Collector methods, Pending and Cut run under one
-// lock; the methods with a context run one at a time, while collecting goes on.
-type Sink interface {
-	Collector
-	Pending() Pending
-	// Cut sets aside, for Deliver, the whole transactions collected so far; or,
-	// if there are none, the part that has arrived of a large one.
-	Cut()
-	// Deliver stores what Cut set aside. Its report counts even if it fails.
-	Deliver(ctx context.Context) (Report, error)
+// Sink stores transactions. Its methods are called one at a time, while reading goes on.
+type Sink[L Lines[L]] interface {
+	// NewLines returns an empty store.
+	NewLines() L
+	// Deliver stores a batch, which is valid during the call. Its report counts even if it fails.
+	Deliver(ctx context.Context, batch *Batch[L]) (Report, error)
 	// Holds says where a source should resume: for one origin, or for all if it is empty.
 	Holds(ctx context.Context, origin string) (Report, error)
 	// Tick is called every second.
 	Tick(ctx context.Context) (Report, error)
 }
 
-// Pending describes what a sink has collected.
-type Pending struct {
-	// Ready means that a transaction has ended, Full that reading must wait.
-	Ready, Full bool
-	// Busy means that so much has come that more is likely to follow at once.
-	Busy bool
-}
-
-// linger is how long a busy input may take to fill a batch.
-const linger = 50 * time.Millisecond
+// A batch is delivered as soon as the input pauses, unless it has reached busySize:
+// then more is likely to follow, and it may take up to linger to fill.
+const (
+	busySize = 64 << 10
+	linger   = 50 * time.Millisecond
+)
 
 // Feed moves the input into sink until it ends, and acknowledges to its source.
 // When ctx ends it stores what has been read whole, and stops.
-func Feed(ctx context.Context, input Input, sink Sink) error {
+func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sink[L]) error {
 	for _, name := range input.Files {
 		if _, err := os.Stat(name); err != nil && name != "-" {
 			return err
@@ -46,14 +37,15 @@ func Feed(ctx context.Context, input Input, sink Sink) error {
 	if len(input.Files) == 0 {
 		input.Files = []string{"-"}
 	}
-	in := &intake{sink: sink, maxLine: input.MaxLine, framer: framer{collector: sink}, wake: make(chan struct{}, 1)}
+	batches := &batcher[L]{limit: batchBytes, filling: &Batch[L]{Lines: sink.NewLines()}, cut: &Batch[L]{Lines: sink.NewLines()}}
+	in := &intake{batcher: batches, maxLine: input.MaxLine, framer: Framer{Collector: batches}, wake: make(chan struct{}, 1)}
 	in.room.L = &in.mu
 	go in.run(input.Files)
 
-	f := feeder{in: in}
+	f := feeder[L]{in: in, batches: batches, sink: sink}
 	defer f.hangUp()
 	err := f.run(ctx)
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, errEnded) {
 		f.tell(Report{Done: true})
 		return nil
 	}
@@ -65,27 +57,29 @@ func Feed(ctx context.Context, input Input, sink Sink) error {
 	return err
 }
 
-type feeder struct {
+type feeder[L Lines[L]] struct {
+	sink     Sink[L]
+	batches  *batcher[L]
 	in       *intake
 	source   *source
 	deadline <-chan time.Time // ends the lingering
 }
 
-func (f *feeder) run(ctx context.Context) error {
+func (f *feeder[L]) run(ctx context.Context) error {
 	for tick, overdue := time.Tick(time.Second), false; ; {
 		stopping := ctx.Err() != nil
-		greeted, cut, err := f.take(overdue || stopping)
+		greeted, batch, err := f.take(overdue || stopping)
 		overdue = false
 		var report Report
 		switch {
 		case greeted != nil:
 			f.hangUp()
 			f.source = greeted
-			if report, err = f.in.sink.Holds(ctx, greeted.origin); err == nil {
+			if report, err = f.sink.Holds(ctx, greeted.origin); err == nil {
 				_ = send(f.source.link, report) // even when empty
 			}
-		case cut:
-			report, err = f.in.sink.Deliver(ctx)
+		case batch != nil:
+			report, err = f.sink.Deliver(ctx, batch)
 			f.tell(report)
 		case err == nil:
 			select {
@@ -94,7 +88,7 @@ func (f *feeder) run(ctx context.Context) error {
 			case <-f.deadline:
 				overdue = true
 			case <-tick:
-				report, err = f.in.sink.Tick(ctx)
+				report, err = f.sink.Tick(ctx)
 				f.tell(report)
 			}
 		}
@@ -108,33 +102,32 @@ func (f *feeder) run(ctx context.Context) error {
 }
 
 // take picks the next piece of work: a new source, a batch, or the end of the input.
-func (f *feeder) take(now bool) (greeted *source, cut bool, end error) {
+func (f *feeder[L]) take(now bool) (greeted *source, batch *Batch[L], end error) {
 	in := f.in
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	switch pending := in.sink.Pending(); {
+	switch ready := f.batches.ready(); {
 	case in.greeted != nil:
 		greeted, in.greeted = in.greeted, nil
-	case pending.Full || pending.Ready && (!pending.Busy || now || in.end != nil):
-		in.sink.Cut()
+	case f.batches.full() || ready && (f.batches.size() < busySize || now || in.end != nil):
+		batch, f.deadline = f.batches.take(), nil
 		in.room.Signal()
-		cut, f.deadline = true, nil
-	case pending.Ready && f.deadline == nil:
+	case ready && f.deadline == nil:
 		f.deadline = time.After(linger)
 	default:
 		end = in.end
 	}
-	return greeted, cut, end
+	return greeted, batch, end
 }
 
 // tell ignores failure: a source's death shows as the end of the input.
-func (f *feeder) tell(report Report) {
+func (f *feeder[L]) tell(report Report) {
 	if f.source != nil && (report.Done || len(report.Held)+len(report.Safe) > 0) {
 		_ = send(f.source.link, report)
 	}
 }
 
-func (f *feeder) hangUp() {
+func (f *feeder[L]) hangUp() {
 	if f.source != nil {
 		_ = f.source.Close()
 	}

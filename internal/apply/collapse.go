@@ -1,0 +1,141 @@
+package apply
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"github.com/walpipe/walpipe/format"
+)
+
+// outcome is the net effect of a table's changes on one key: at most a delete, and then one write.
+type outcome struct {
+	key []value
+	// row is by column. It is nil if the key ends up absent.
+	row    []value
+	insert bool
+	delete bool
+	// existed means that the changes show the row to be there at the start.
+	existed bool
+}
+
+// collapser folds the changes to one table into an outcome for each key.
+type collapser struct {
+	batch    *batch
+	table    *table
+	key      []slot
+	outcomes []outcome
+	byKey    map[string]int
+	arena    []value
+	spelling []byte
+}
+
+// collapse returns false unless deletes, updates and inserts, as three sets, must end as the plain path would.
+func collapse(b *batch, changes []change) (*collapser, bool) {
+	first := changes[0].shape.binding
+	c := &collapser{batch: b, table: first.table, key: first.match, byKey: make(map[string]int, len(changes))}
+	for i := range changes {
+		bound := changes[i].shape.binding
+		if bound.key == noKey || bound.key != first.key || !c.add(bound, b.valuesOf(&changes[i])) {
+			return nil, false
+		}
+	}
+	return c, true
+}
+
+func (c *collapser) add(bound *binding, values []value) bool {
+	key := c.allocate(len(bound.match))
+	for i, v := range bound.match {
+		key[i] = values[v.value]
+	}
+	o, fresh := c.find(key)
+	if fresh {
+		o.existed = bound.action != format.Insert
+	}
+	switch {
+	case bound.action == format.Delete:
+		o.row, o.delete = nil, true
+		return true
+	case bound.action == format.Insert:
+		return c.insert(o, bound, values)
+	}
+	newKey, known := c.keyAfter(bound, values)
+	switch {
+	case !known:
+		return false
+	case newKey != nil: // only a complete row can move without the old one
+		o.row, o.delete = nil, true
+		moved, _ := c.find(newKey)
+		return bound.complete && c.insert(moved, bound, values)
+	case o.row == nil && !fresh:
+		return false
+	}
+	c.overlay(o, bound, values)
+	return true
+}
+
+func (c *collapser) insert(o *outcome, bound *binding, values []value) bool {
+	if o.row != nil {
+		return false
+	}
+	o.insert = true
+	c.overlay(o, bound, values)
+	return true
+}
+
+func (c *collapser) overlay(o *outcome, bound *binding, values []value) {
+	if o.row == nil {
+		o.row = c.allocate(len(c.table.Columns))
+	}
+	for _, v := range bound.row {
+		o.row[v.index] = values[v.value]
+	}
+}
+
+// keyAfter returns an update's new key, or nil if it keeps its key. That of a generated column is not known.
+func (c *collapser) keyAfter(bound *binding, values []value) (key []value, known bool) {
+	changed := false
+	for i, old := range bound.match {
+		if bound.newKey[i] < 0 {
+			return nil, false
+		}
+		changed = changed || !bytes.Equal(c.batch.input(old.column, values[old.value]), c.batch.input(old.column, values[bound.newKey[i]]))
+	}
+	if changed {
+		key = c.allocate(len(bound.match))
+		for i, place := range bound.newKey {
+			key[i] = values[place]
+		}
+	}
+	return key, true
+}
+
+// find returns a key's outcome, which is valid until the next call.
+func (c *collapser) find(key []value) (o *outcome, fresh bool) {
+	c.spelling = c.spelling[:0]
+	for i, v := range key {
+		text := c.batch.input(c.key[i].column, v)
+		c.spelling = append(binary.AppendUvarint(c.spelling, uint64(len(text))<<1|nullBit(v)), text...)
+	}
+	at, found := c.byKey[string(c.spelling)]
+	if !found {
+		at = len(c.outcomes)
+		c.byKey[string(c.spelling)], c.outcomes = at, append(c.outcomes, outcome{key: key})
+	}
+	return &c.outcomes[at], !found
+}
+
+func nullBit(v value) uint64 {
+	if v.kind == format.Null {
+		return 1
+	}
+	return 0
+}
+
+func (c *collapser) allocate(n int) []value {
+	if len(c.arena) < n {
+		c.arena = make([]value, max(n, 4096))
+	}
+	values := c.arena[:n:n]
+	c.arena = c.arena[n:]
+	return values
+}

@@ -1,0 +1,114 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/pipe"
+	"github.com/walpipe/walpipe/internal/postgres"
+)
+
+// Deliver implements pipe.Sink.
+func (a *applier) Deliver(ctx context.Context, next *pipe.Batch[*batch]) (_ pipe.Report, err error) {
+	a.batch, a.committed = next.Lines, format.Ledger{}
+	transactions := next.Transactions
+	if transactions[0].Continued {
+		if err = a.continueLarge(ctx, transactions[0]); err != nil {
+			return pipe.Report{}, err
+		}
+		transactions = transactions[1:]
+	}
+	if len(transactions) > 0 {
+		err = a.applyOrBisect(ctx, transactions)
+	}
+	return reportOf(a.committed), err
+}
+
+// applyOrBisect commits all that comes before the first transaction that fails.
+func (a *applier) applyOrBisect(ctx context.Context, transactions []pipe.Transaction) error {
+	err := fault.Retry(ctx, transient, func() error {
+		if err := a.connect(ctx); err != nil {
+			return err
+		}
+		return a.apply(ctx, transactions)
+	})
+	if err == nil || ctx.Err() != nil || a.conn == nil || a.conn.IsClosed() {
+		return err
+	}
+	first, half := transactions[0], len(transactions)/2
+	if half == 0 {
+		if !first.Loose || first.To-first.From < 2 {
+			return a.explain(err, first)
+		}
+		transactions, half = []pipe.Transaction{first, first}, 1
+		transactions[0].To = (first.From + first.To) / 2
+		transactions[1].From = transactions[0].To
+	}
+	if err := a.applyOrBisect(ctx, transactions[:half]); err != nil {
+		return err
+	}
+	return a.applyOrBisect(ctx, transactions[half:])
+}
+
+func transient(err error) bool { return postgres.Transient(err) || errors.Is(err, errTableChanged) }
+
+// continueLarge cannot try again, as the earlier pieces are gone from memory; the source still has them.
+func (a *applier) continueLarge(ctx context.Context, piece pipe.Transaction) error {
+	if piece.Aborted {
+		a.undo(ctx, "ROLLBACK")
+		return nil
+	}
+	err := a.apply(ctx, []pipe.Transaction{piece})
+	if transient(err) {
+		return fault.Restart(fmt.Errorf("%s: a transaction larger than a batch was interrupted: %w", piece.At, err))
+	}
+	return a.explain(err, piece)
+}
+
+// apply tries the fast path, and then the plain one on a fresh view of the catalog.
+func (a *applier) apply(ctx context.Context, transactions []pipe.Transaction) error {
+	ctx = context.WithoutCancel(ctx) // a signal lets the batch finish
+	err := a.attempt(ctx, transactions, !a.config.Plain)
+	if err == nil || postgres.Transient(err) || a.conn.IsClosed() {
+		return err
+	}
+	slog.Debug("taking the plain path", "cause", err)
+	a.forgetTables()
+	return a.attempt(ctx, transactions, false)
+}
+
+// attempt leaves no trace if it fails.
+func (a *applier) attempt(ctx context.Context, transactions []pipe.Transaction, fast bool) (err error) {
+	undo := "ROLLBACK"
+	if transactions[0].Continued {
+		undo = "ROLLBACK TO piece; RELEASE piece"
+		_, err = a.conn.Exec(ctx, "SAVEPOINT piece")
+	} else {
+		a.open, err = a.begin(ctx, transactions)
+	}
+	if err == nil {
+		err = a.write(ctx, a.open.changes(a.batch, transactions), fast)
+	}
+	switch {
+	case err != nil:
+	case !transactions[len(transactions)-1].Unfinished:
+		err = a.commit(ctx, transactions)
+	case transactions[0].Continued:
+		_, err = a.conn.Exec(ctx, "RELEASE piece")
+	}
+	if err != nil {
+		a.undo(ctx, undo)
+	}
+	return err
+}
+
+// undo closes the connection if it must, which undoes everything.
+func (a *applier) undo(ctx context.Context, sql string) {
+	if a.conn.PgConn().Exec(ctx, sql).Close() != nil {
+		a.disconnect()
+	}
+}

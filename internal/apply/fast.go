@@ -1,0 +1,156 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/walpipe/walpipe/format"
+)
+
+// fewChanges are sent faster in the pipeline than by COPY or as sets.
+const fewChanges = 8
+
+// byTable is the fast path. It assumes a target that is in step with the source:
+// where it is not, a row count or a unique index says so, and the caller starts over.
+func (w *writer) byTable(ctx context.Context, changes []change) error {
+	for _, group := range groupByTable(changes) {
+		if err := w.writeTable(ctx, group); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func groupByTable(changes []change) [][]change {
+	first := changes[0].shape.binding.table
+	if !slices.ContainsFunc(changes, func(c change) bool { return c.shape.binding.table != first }) {
+		return [][]change{changes}
+	}
+	var groups [][]change
+	places := map[*table]int{}
+	for _, c := range changes {
+		at, seen := places[c.shape.binding.table]
+		if !seen {
+			at = len(groups)
+			places[c.shape.binding.table], groups = at, append(groups, nil)
+		}
+		groups[at] = append(groups[at], c)
+	}
+	return groups
+}
+
+func (w *writer) writeTable(ctx context.Context, changes []change) error {
+	first := changes[0].shape
+	if len(changes) < fewChanges || first.action == format.Insert && len(first.binding.row) == 0 {
+		return w.inOrder(ctx, changes)
+	}
+	if first.action == format.Insert && !slices.ContainsFunc(changes, func(c change) bool { return c.shape != first }) {
+		return w.copyIn(ctx, first.binding.table, first.binding.row, len(changes), func(i int) []value { return w.batch.valuesOf(&changes[i]) })
+	}
+	if collapsed, safe := collapse(w.batch, changes); safe {
+		return w.writeOutcomes(ctx, collapsed, changes[0])
+	}
+	return w.inOrder(ctx, changes)
+}
+
+// writeOutcomes deletes first and inserts last, so that unique values are freed before they are taken.
+func (w *writer) writeOutcomes(ctx context.Context, c *collapser, blame change) error {
+	var deleted [][]value
+	existing := 0
+	for _, o := range c.outcomes {
+		if o.delete {
+			if deleted = append(deleted, o.key); o.existed {
+				existing++
+			}
+		}
+	}
+	// A key that is spelled in two ways, such as 1.0 and 1.00, shows here as a row not found.
+	if err := w.queueSet(ctx, newSetStatement(c.table, c.keySlots(func(i int, _ slot) int { return i }), nil), deleted, expectation{existing, blame}); err != nil {
+		return err
+	}
+	key := c.keySlots(func(_ int, v slot) int { return v.index })
+	for _, group := range c.rowsByColumns(false) {
+		if err := w.queueSet(ctx, newSetStatement(c.table, key, withoutKey(group.columns, key)), group.rows, expectation{len(group.rows), blame}); err != nil {
+			return err
+		}
+	}
+	for _, group := range c.rowsByColumns(true) {
+		if err := w.copyIn(ctx, c.table, group.columns, len(group.rows), func(i int) []value { return group.rows[i] }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withoutKey leaves out the key, which an update in a set never changes, unless nothing else could be set.
+func withoutKey(columns, key []slot) []slot {
+	rest := slices.DeleteFunc(slices.Clone(columns), func(v slot) bool {
+		return slices.ContainsFunc(key, func(part slot) bool { return part.column == v.column })
+	})
+	if settable, _ := splitSettable(rest); len(settable) == 0 {
+		return columns
+	}
+	return rest
+}
+
+func (w *writer) queueSet(ctx context.Context, s *statement, rows [][]value, expect expectation) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	arguments := make([]any, len(s.parameters))
+	for i, parameter := range s.parameters {
+		texts := make(pgtype.FlatArray[[]byte], len(rows))
+		for j, row := range rows {
+			texts[j] = w.batch.input(parameter.column, row[parameter.value])
+		}
+		arguments[i] = texts
+	}
+	// The best join depends on the size of the set, which a cached plan would not know.
+	return errors.Join(
+		w.queue(ctx, expectation{change: expect.change}, "SET LOCAL plan_cache_mode = force_custom_plan"),
+		w.queue(ctx, expect, s.sql, arguments...),
+		w.queue(ctx, expectation{change: expect.change}, "SET LOCAL plan_cache_mode = auto"))
+}
+
+func (c *collapser) keySlots(place func(int, slot) int) []slot {
+	key := slices.Clone(c.key)
+	for i := range key {
+		key[i].value = place(i, key[i])
+	}
+	return key
+}
+
+// rowGroup is rows that give the same columns.
+type rowGroup struct {
+	columns []slot
+	rows    [][]value
+}
+
+func (c *collapser) rowsByColumns(inserts bool) (groups []*rowGroup) {
+	byMask, mask := map[string]*rowGroup{}, make([]byte, len(c.table.Columns))
+	for _, o := range c.outcomes {
+		if o.row == nil || o.insert != inserts {
+			continue
+		}
+		for i, v := range o.row {
+			if mask[i] = 0; v.present {
+				mask[i] = 1
+			}
+		}
+		group := byMask[string(mask)]
+		if group == nil {
+			group = &rowGroup{}
+			for i, v := range o.row {
+				if v.present {
+					group.columns = append(group.columns, slot{column: c.table.Columns[i], value: i})
+				}
+			}
+			byMask[string(mask)], groups = group, append(groups, group)
+		}
+		group.rows = append(group.rows, o.row)
+	}
+	return groups
+}

@@ -1,0 +1,120 @@
+// Package apply writes lines into a database, each source transaction once and whole.
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/pipe"
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+// Config is pgapply's command line.
+type Config struct {
+	Target       string       `placeholder:"DSN" help:"Database to write, as a URL or keyword string. libpq's variables and password file fill in the rest."`
+	NoPosition   bool         `help:"Apply everything, and neither check nor store positions: for edited or filtered files."`
+	Skip         []format.LSN `placeholder:"POSITION" help:"Leave out the transaction at this position, on purpose and for good."`
+	AcceptFilter bool         `help:"Go on although natssub's table filter has changed."`
+	BatchBytes   int          `default:"8388608" placeholder:"BYTES" help:"Most memory for one batch of rows (default 8 MiB)."`
+	Plain        bool         `help:"Apply every change by itself and in order, without COPY or sets."`
+	pipe.Input
+}
+
+// Validate is called by the flag parser.
+func (c *Config) Validate() error {
+	if c.BatchBytes < 1 || c.BatchBytes > 1<<30 {
+		return errors.New("--batch-bytes must be between 1 and 1073741824")
+	}
+	return nil
+}
+
+// Run applies the input until it ends.
+func Run(ctx context.Context, config Config) error {
+	target, err := postgres.ParseDSN(config.Target)
+	if err != nil {
+		return err
+	}
+	a := &applier{config: config, target: target}
+	defer a.disconnect()
+	defer a.tally.Log()
+	return pipe.Feed(ctx, config.Input, config.BatchBytes, a)
+}
+
+// applier is the sink.
+type applier struct {
+	config Config
+	target *pgx.ConnConfig
+	conn   *pgx.Conn
+	tables map[pattern.Name]*table
+	tally  pipe.Tally
+	shapes shapes
+	batch  *batch // the one being applied
+
+	// open is the target transaction in progress. It outlasts a batch only for a source transaction that does.
+	open      *targetTransaction
+	committed format.Ledger // since the last report
+}
+
+// session makes rows arrive as they are, with no triggers, rules or foreign key checks, and commits durable.
+// Rows are found by key; a plan made while a table was small must not scan it once it is large.
+const session = `SELECT set_config('session_replication_role', 'replica', false) WHERE current_setting('session_replication_role') <> 'replica';
+SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
+SET default_transaction_read_only = off; SET enable_seqscan = off; SET max_parallel_workers_per_gather = 0`
+
+func (a *applier) connect(ctx context.Context) (err error) {
+	if a.conn != nil && !a.conn.IsClosed() {
+		return nil
+	}
+	if a.conn, err = postgres.Connect(ctx, a.target); err != nil {
+		return err
+	}
+	a.forgetTables()
+	if err = a.conn.PgConn().Exec(ctx, session).Close(); postgres.Code(err) == postgres.InsufficientPrivilege {
+		err = fault.Fix(err, fmt.Sprintf("as a superuser: GRANT SET ON PARAMETER session_replication_role TO %s (docs/privileges.md)",
+			postgres.Ident(a.target.User)))
+	}
+	if err == nil && !a.config.NoPosition {
+		err = store.Install(ctx, a.conn)
+	}
+	if err != nil {
+		a.disconnect()
+	}
+	return err
+}
+
+func (a *applier) disconnect() {
+	if a.conn != nil {
+		postgres.Close(a.conn.PgConn())
+	}
+}
+
+// NewLines implements pipe.Sink.
+func (a *applier) NewLines() *batch { return &batch{shapes: &a.shapes} }
+
+// Holds implements pipe.Sink.
+func (a *applier) Holds(ctx context.Context, _ string) (pipe.Report, error) {
+	var held format.Ledger
+	err := fault.Retry(ctx, postgres.Transient, func() (err error) {
+		if err = a.connect(ctx); err == nil && !a.config.NoPosition {
+			held, err = store.Positions(ctx, a.conn)
+		}
+		return err
+	})
+	return reportOf(held), err
+}
+
+// Tick implements pipe.Sink.
+func (a *applier) Tick(context.Context) (pipe.Report, error) { return pipe.Report{}, nil }
+
+// reportOf calls safe all that is held, since commits are flushed.
+func reportOf(ledger format.Ledger) pipe.Report {
+	stamps := pipe.Stamps(ledger)
+	return pipe.Report{Held: stamps, Safe: stamps}
+}

@@ -1,0 +1,186 @@
+package apply
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/walpipe/walpipe/format"
+)
+
+// statement is SQL for one change, or for a set of changes of one shape. It calls
+// the table t. ON CONFLICT is avoided: it is refused on a table that has rules.
+type statement struct {
+	sql string
+	// parameters says what each of $1, $2… is.
+	parameters []slot
+
+	table   *table
+	set     bool // each parameter is an array of text, and the rows are called s
+	numbers map[int]int
+	with    []string
+}
+
+// value is the SQL for a slot's value.
+func (s *statement) value(v slot) string {
+	if s.numbers[v.value] == 0 {
+		s.parameters = append(s.parameters, v)
+		s.numbers[v.value] = len(s.parameters)
+	}
+	if s.set {
+		return fmt.Sprintf("s.c%d::%s", s.numbers[v.value], v.Type)
+	}
+	return fmt.Sprintf("$%d::%s", s.numbers[v.value], v.Type)
+}
+
+func join(slots []slot, separator string, spell func(slot) string) string {
+	parts := make([]string, len(slots))
+	for i, v := range slots {
+		parts[i] = spell(v)
+	}
+	return strings.Join(parts, separator)
+}
+
+func columnName(v slot) string { return v.quoted }
+
+func storedValue(v slot) string { return "t." + v.quoted + "::" + v.Type }
+
+func (s *statement) equal(v slot) string {
+	return storedValue(v) + " " + cmp.Or(v.equal, "=") + " " + s.value(v)
+}
+
+func (s *statement) assign(v slot) string { return v.quoted + " = " + s.value(v) }
+
+// newStatement writes the plain path's SQL, which defines what a change means.
+func newStatement(b *binding) *statement {
+	s := &statement{table: b.table, numbers: map[int]int{}}
+	switch {
+	case b.action == format.Delete:
+		s.sql = "DELETE FROM " + s.table.only() + " t WHERE " + s.oldRow(b)
+	case b.upserts():
+		s.with = append(s.with, "changed AS ("+s.update(b, " RETURNING 1")+")")
+		s.sql = s.insert(b.row, s.value) + " WHERE NOT EXISTS (SELECT FROM changed)"
+	case b.action == format.Update:
+		s.sql = s.update(b, "")
+	default:
+		s.sql = s.insert(b.row, s.value)
+	}
+	if len(s.with) > 0 {
+		s.sql = "WITH " + strings.Join(s.with, ", ") + " " + s.sql
+	}
+	return s
+}
+
+func (s *statement) insert(row []slot, value func(slot) string) string {
+	return "INSERT INTO " + s.table.quoted + columnList(row) + " OVERRIDING SYSTEM VALUE SELECT " + join(row, ", ", value)
+}
+
+func columnList(row []slot) string {
+	if len(row) == 0 {
+		return ""
+	}
+	return " (" + join(row, ", ", columnName) + ")"
+}
+
+// splitSettable sets apart the columns GENERATED ALWAYS AS IDENTITY, which UPDATE cannot set.
+func splitSettable(row []slot) (settable, fixed []slot) {
+	for _, v := range row {
+		if v.AlwaysIdentity {
+			fixed = append(fixed, v)
+		} else {
+			settable = append(settable, v)
+		}
+	}
+	return settable, fixed
+}
+
+// update returns SQL whose row count is that of the rows found.
+func (s *statement) update(b *binding, returning string) string {
+	settable, fixed := splitSettable(b.row)
+	oldRow := s.oldRow(b)
+	inPlace := func(where, returning string) string {
+		if len(settable) == 0 {
+			return "SELECT 1 FROM " + s.table.only() + " t WHERE " + where
+		}
+		return "UPDATE " + s.table.only() + " t SET " + join(settable, ", ", s.assign) + " WHERE " + where + returning
+	}
+	if len(fixed) == 0 {
+		return inPlace(oldRow, returning)
+	}
+	// If an identity column changes, the row is taken out and put back.
+	var whole []slot
+	for _, c := range s.table.Columns {
+		if !c.Generated {
+			whole = append(whole, slot{column: c, value: b.valueOf(c)})
+		}
+	}
+	same := join(fixed, " AND ", s.equal)
+	s.with = append(s.with,
+		"kept AS ("+inPlace(oldRow+" AND "+same, " RETURNING 1")+")",
+		"taken AS (DELETE FROM "+s.table.only()+" t WHERE "+oldRow+" AND ("+same+") IS NOT TRUE RETURNING t.*)",
+		"moved AS ("+s.insert(whole, func(v slot) string {
+			if v.value < 0 {
+				return "taken." + v.quoted
+			}
+			return s.value(v)
+		})+" FROM taken RETURNING 1)")
+	return "SELECT 1 FROM kept UNION ALL SELECT 1 FROM moved"
+}
+
+// oldRow is the condition that picks the one row to change.
+func (s *statement) oldRow(b *binding) string {
+	if b.key != noKey {
+		return join(b.match, " AND ", s.equal)
+	}
+	// Rows are compared as text: some types have no =, and some call different values equal.
+	search := "(SELECT t.tableoid, t.ctid FROM " + s.table.only() + " t WHERE "
+	found := search + s.sameRow(b.match, nil) + ")"
+	// jq writes 1.50 as 1.5, so numerics that are merely equal come second.
+	isNumeric := func(v slot) bool { return v.TypeOID == pgtype.NumericOID }
+	if slices.ContainsFunc(b.match, isNumeric) {
+		found += " UNION ALL " + search + s.sameRow(b.match, isNumeric) + ")"
+	}
+	s.with = append(s.with, "found AS MATERIALIZED ("+found+" LIMIT 1)")
+	return "t.ctid = (SELECT ctid FROM found) AND t.tableoid = (SELECT tableoid FROM found)"
+}
+
+// quickTypes have an = that is far cheaper than their text.
+var quickTypes = []uint32{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.UUIDOID, pgtype.TextOID, pgtype.DateOID,
+	pgtype.TimestampOID, pgtype.TimestamptzOID}
+
+func (s *statement) sameRow(match []slot, byValue func(slot) bool) string {
+	var conditions []string
+	var byText []slot
+	for _, v := range match {
+		valueOnly := byValue != nil && byValue(v)
+		if valueOnly || v.equal != "" || len(conditions) < 8 && slices.Contains(quickTypes, v.TypeOID) {
+			conditions = append(conditions, fmt.Sprintf("(%s OR t.%s IS NULL AND %s IS NULL)", s.equal(v), v.quoted, s.value(v)))
+		}
+		if !valueOnly {
+			byText = append(byText, v)
+		}
+	}
+	return strings.Join(append(conditions, fmt.Sprintf(`ROW(%s)::text COLLATE "C" = (SELECT ROW(%s)::text)`,
+		join(byText, ", ", storedValue), join(byText, ", ", s.value))), " AND ")
+}
+
+// newSetStatement updates row in, or if it is nil deletes, each of a set of rows found by key.
+// A row whose identity column would change is not found, and so sends the batch down the plain path.
+func newSetStatement(t *table, key, row []slot) *statement {
+	s := &statement{table: t, set: true, numbers: map[int]int{}}
+	settable, fixed := splitSettable(row)
+	head := "DELETE FROM " + t.only() + " t USING"
+	if row != nil {
+		head = "UPDATE " + t.only() + " t SET " + join(settable, ", ", s.assign) + " FROM"
+	}
+	where := join(slices.Concat(key, fixed), " AND ", s.equal)
+	arrays, names := make([]string, len(s.parameters)), make([]string, len(s.parameters))
+	for i := range s.parameters {
+		arrays[i], names[i] = fmt.Sprintf("$%d::text[]", i+1), fmt.Sprintf("c%d", i+1)
+	}
+	s.sql = fmt.Sprintf("%s unnest(%s) s (%s) WHERE %s", head, strings.Join(arrays, ", "), strings.Join(names, ", "), where)
+	return s
+}

@@ -1,0 +1,118 @@
+package apply
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+var (
+	//go:embed sql/describe.sql
+	describeQuery string
+	//go:embed sql/fingerprint.sql
+	fingerprintQuery string
+)
+
+// description is what the target's catalog says of a table.
+type description struct {
+	OID         uint32
+	Partitioned bool
+	// Root is the top of its partition tree, or its own OID.
+	Root uint32
+	// Reacts means that a trigger or rule fires on replicated rows, and may look at other tables.
+	Reacts  bool
+	Columns []*column
+	Keys    [][]keyColumn
+}
+
+type table struct {
+	description
+	name        pattern.Name
+	quoted      string
+	byName      map[string]*column
+	fingerprint int64
+	forgotten   bool
+}
+
+type column struct {
+	Number int
+	Name   string
+	// Type is the type under any domain, and has no length: a cast to it cuts nothing off.
+	Type                      string
+	TypeOID                   uint32
+	Generated, AlwaysIdentity bool
+	// Equal is the operator that an index on the column can use, if there is one.
+	Equal string
+
+	index  int // in Columns
+	quoted string
+}
+
+type keyColumn struct {
+	Number int
+	Equal  string
+}
+
+// only names the table without the tables that inherit from it.
+func (t *table) only() string {
+	if t.Partitioned {
+		return t.quoted
+	}
+	return "ONLY " + t.quoted
+}
+
+func (a *applier) table(ctx context.Context, name pattern.Name) (*table, error) {
+	if t := a.tables[name]; t != nil {
+		return t, nil
+	}
+	if name.Schema == store.Schema || name.Schema == "information_schema" || strings.HasPrefix(name.Schema, "pg_") {
+		return nil, errors.New("the input may not write to this schema")
+	}
+	t := &table{name: name, quoted: postgres.Table(name), byName: map[string]*column{}}
+	var queries pgx.Batch
+	var fingerprints []int64
+	queries.Queue(fingerprintQuery, []string{t.quoted}).QueryRow(func(row pgx.Row) error { return row.Scan(&fingerprints) })
+	queries.Queue(describeQuery, name.Schema, name.Table).QueryRow(func(row pgx.Row) error { return row.Scan(&t.description) })
+	if err := a.conn.SendBatch(ctx, &queries).Close(); errors.Is(err, pgx.ErrNoRows) {
+		return nil, errors.New("the target has no such table")
+	} else if err != nil {
+		return nil, err
+	}
+	for i, c := range t.Columns {
+		c.index, c.quoted, t.byName[c.Name] = i, postgres.Ident(c.Name), c
+	}
+	t.fingerprint, a.tables[name] = fingerprints[0], t
+	return t, nil
+}
+
+func (a *applier) forgetTables() {
+	for _, t := range a.tables {
+		t.forgotten = true
+	}
+	a.tables = map[pattern.Name]*table{}
+}
+
+var errTableChanged = errors.New("a table was altered while rows were applied to it")
+
+// checkUnchanged queues the proof that the tables, which the transaction has locked by now, are as they were described.
+func checkUnchanged(queries *pgx.Batch, tables []*table) {
+	names, described := make([]string, len(tables)), make([]int64, len(tables))
+	for i, t := range tables {
+		names[i], described[i] = t.quoted, t.fingerprint
+	}
+	queries.Queue(fingerprintQuery, names).QueryRow(func(row pgx.Row) error {
+		var present []int64
+		if err := row.Scan(&present); err != nil || slices.Equal(present, described) {
+			return err
+		}
+		return errTableChanged
+	})
+}

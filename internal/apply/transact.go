@@ -1,0 +1,127 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/pipe"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+// targetTransaction is what a transaction on the target will have done once it commits.
+type targetTransaction struct {
+	// verdicts has one entry for each source transaction.
+	verdicts []verdict
+	ledger   format.Ledger
+	moved    []string
+	started  []format.Stamp
+}
+
+type verdict byte
+
+const (
+	take verdict = iota
+	alreadyHeld
+	skipOnPurpose
+)
+
+// begin judges the transactions by the positions that are stored now, under a lock, so
+// neither a second applier nor a commit whose answer was lost can make one apply twice.
+func (a *applier) begin(ctx context.Context, transactions []pipe.Transaction) (*targetTransaction, error) {
+	tx := &targetTransaction{ledger: format.Ledger{}, verdicts: make([]verdict, len(transactions))}
+	var origins []string
+	for i := range transactions {
+		if origin := transactions[i].Stamp.Origin; origin != "" && !slices.Contains(origins, origin) {
+			origins = append(origins, origin)
+		}
+	}
+	var queries pgx.Batch
+	if queries.Queue("BEGIN"); len(origins) > 0 && !a.config.NoPosition {
+		store.LockPositions(&queries, origins, tx.ledger)
+	}
+	if err := a.conn.SendBatch(ctx, &queries).Close(); err != nil {
+		return nil, err
+	}
+	for i := range transactions {
+		var err error
+		if tx.verdicts[i], err = a.judge(tx, transactions[i].Stamp); err != nil {
+			return nil, fmt.Errorf("%w (%s)", err, transactions[i].At)
+		}
+	}
+	return tx, nil
+}
+
+func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, error) {
+	if stamp.Origin == "" {
+		return take, nil
+	}
+	if a.config.NoPosition {
+		tx.ledger[stamp.Origin] = stamp
+	} else {
+		held, known := tx.ledger[stamp.Origin]
+		if taken, err := tx.ledger.Admit(stamp); !taken {
+			return alreadyHeld, err
+		}
+		if !known {
+			tx.started = append(tx.started, stamp)
+		} else if held.Filter != stamp.Filter && !a.config.AcceptFilter {
+			return 0, fault.Fixf("put natssub's --table and --exclude back; or give the tables that it now lets through "+
+				"their missing rows, and run once with --accept-filter", "the table filter on %s has changed since %s", stamp.Origin, held.Position)
+		}
+		if !slices.Contains(tx.moved, stamp.Origin) {
+			tx.moved = append(tx.moved, stamp.Origin)
+		}
+	}
+	if slices.Contains(a.config.Skip, stamp.Position) {
+		return skipOnPurpose, nil
+	}
+	return take, nil
+}
+
+// changes lists the changes of the transactions that are to be taken.
+func (tx *targetTransaction) changes(b *batch, transactions []pipe.Transaction) []change {
+	if !slices.ContainsFunc(tx.verdicts, func(v verdict) bool { return v != take }) {
+		return b.changes[transactions[0].From:transactions[len(transactions)-1].To]
+	}
+	var changes []change
+	for i, t := range transactions {
+		if tx.verdicts[i] == take {
+			changes = append(changes, b.changes[t.From:t.To]...)
+		}
+	}
+	return changes
+}
+
+func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) error {
+	tx := a.open
+	var queries pgx.Batch
+	for _, origin := range tx.moved {
+		store.SavePosition(&queries, tx.ledger[origin])
+	}
+	queries.Queue("COMMIT")
+	if err := a.conn.SendBatch(ctx, &queries).Close(); err != nil {
+		unpositioned := a.config.NoPosition || slices.ContainsFunc(transactions, func(t pipe.Transaction) bool { return t.Stamp.Origin == "" })
+		if unpositioned && a.conn.IsClosed() { // trying again could apply them twice
+			return fault.Fixf("see whether the target has them, then replay what it lacks",
+				"the connection was lost while committing the lines from %s on, which have no position to tell the outcome by: %v", transactions[0].At, err)
+		}
+		return err
+	}
+	maps.Copy(a.committed, tx.ledger)
+	for _, stamp := range tx.started {
+		pipe.LogStart(stamp)
+	}
+	for i, v := range tx.verdicts {
+		if a.tally.Count(v != alreadyHeld); v == skipOnPurpose {
+			slog.Warn("left out a transaction, as --skip says", "origin", transactions[i].Stamp.Origin, "position", transactions[i].Stamp.Position.String())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/klauspost/compress/zstd"
+	"github.com/nats-io/nats.go"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+)
+
+const (
+	// headerName is the header that holds a message's Envelope, as JSON.
+	headerName = "Walpipe"
+	version    = 1
+	// MaxText is the most text in one message.
+	MaxText = 1 << 20
+)
+
+// Envelope describes a message. Its body is a zstd frame of lines from one origin:
+// whole transactions, or one part of a run of messages that together hold whole transactions.
+type Envelope struct {
+	Version int `json:"v"`
+	// Writer and Number name the message: a run of natspub, and a count within its subject.
+	Writer string `json:"writer"`
+	Number uint64 `json:"n"`
+	// First is set on the later parts of a run. It is the stream sequence of the first.
+	First uint64 `json:"first,omitzero"`
+	// More means that the run goes on.
+	More bool `json:"more,omitzero"`
+	// Held is the last transaction that the subject holds whole, with this message. Only its Origin is set if there is none.
+	Held format.Stamp `json:"held"`
+}
+
+// Is reports whether two envelopes name the same message.
+func (e Envelope) Is(other Envelope) bool {
+	return e.Writer == other.Writer && e.Number == other.Number
+}
+
+// Options that are constant cannot fail.
+var (
+	compressor, _   = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(MaxText))
+	decompressor, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxText))
+)
+
+// Pack makes a message, whose body is appended to buffer.
+func Pack(stream string, envelope Envelope, text, buffer []byte) (*nats.Msg, error) {
+	envelope.Version = version
+	header, err := json.Marshal(envelope)
+	return &nats.Msg{
+		Subject: Subject(stream, envelope.Held.Origin), Header: nats.Header{headerName: {string(header)}},
+		Data: compressor.EncodeAll(text, buffer),
+	}, err
+}
+
+// Unpack appends a message's text to buffer.
+func Unpack(body, buffer []byte) ([]byte, error) {
+	text, err := decompressor.DecodeAll(body, buffer)
+	if err != nil {
+		return buffer, fmt.Errorf("the message is damaged, or holds more than %d bytes: %v", MaxText, err) //nolint:errorlint // not a lost connection
+	}
+	return text, nil
+}
+
+// ErrNewerFormat is a message that only a later release can read.
+var ErrNewerFormat = errors.New("the message has a newer format than this release reads; upgrade walpipe")
+
+// ReadEnvelope refuses a message that is not walpipe's, or that claims an origin other than its subject's.
+func ReadEnvelope(stream, subject string, header nats.Header) (e Envelope, err error) {
+	text := header.Get(headerName)
+	switch err := json.Unmarshal([]byte(text), &e); {
+	case e.Version > version:
+		return e, ErrNewerFormat
+	case err != nil || e.Version < 1:
+		return e, errors.New("the message was not written by natspub")
+	case Subject(stream, e.Held.Origin) != subject:
+		return e, fmt.Errorf("the message claims to come from %.100q, whose subject this is not", e.Held.Origin)
+	}
+	return e, nil
+}
+
+// Subjects is the wildcard for all of a stream's subjects.
+func Subjects(stream string) string { return "walpipe." + stream + ".>" }
+
+// Subject is walpipe.STREAM.NAME.ID for the origin NAME@ID.
+func Subject(stream, origin string) string {
+	name, id, split := strings.Cut(origin, "@")
+	if !split {
+		return "walpipe." + stream + "." + escape(name)
+	}
+	return "walpipe." + stream + "." + escape(name) + "." + escape(id)
+}
+
+// escape makes any text one token of a subject, and different texts different tokens.
+func escape(text string) string {
+	var token []byte
+	for _, c := range []byte(text) {
+		if lower := c | 0x20; 'a' <= lower && lower <= 'z' || '0' <= c && c <= '9' || c == '_' || c == '-' {
+			token = append(token, c)
+		} else {
+			token = fmt.Appendf(token, "%%%02X", c)
+		}
+	}
+	return cmp.Or(string(token), "%")
+}
+
+var streamName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,200}$`)
+
+// CheckStreamName refuses a name that is not one token of a subject.
+func CheckStreamName(name string) error {
+	if !streamName.MatchString(name) {
+		return fault.Usage(fmt.Errorf("stream name %.80q: use letters, digits, - and _", name))
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/walpipe/walpipe/internal/fault"
+)
+
+// Stream looks up the messages that a stream holds.
+type Stream struct {
+	jetstream.Stream
+	Name string
+}
+
+// OpenStream fails with jetstream.ErrStreamNotFound if there is none.
+func (c *Conn) OpenStream(ctx context.Context, name string) (*Stream, error) {
+	stream, err := c.Stream(ctx, name)
+	if err != nil {
+		return nil, fmt.Errorf("stream %s: %w", name, err)
+	}
+	if config := stream.CachedInfo().Config; config.Retention != jetstream.LimitsPolicy {
+		return nil, fault.Fixf("let natspub create a stream under another name", "stream %s drops messages once they are read (%s retention)", name, config.Retention)
+	}
+	return &Stream{stream, name}, nil
+}
+
+// Stored is a message in the stream. Its Sequence is 0 if there is none.
+type Stored struct {
+	Envelope
+	Sequence uint64
+	Time     time.Time
+	// Refused is why the Envelope cannot be trusted.
+	Refused error
+}
+
+func (s *Stream) stored(message *jetstream.RawStreamMsg, err error) (Stored, error) {
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return Stored{}, nil
+	} else if err != nil {
+		return Stored{}, fmt.Errorf("read stream %s: %w", s.Name, err)
+	}
+	envelope, refused := ReadEnvelope(s.Name, message.Subject, message.Header)
+	return Stored{envelope, message.Sequence, message.Time, refused}, nil
+}
+
+// At returns the message with this sequence.
+func (s *Stream) At(ctx context.Context, sequence uint64) (Stored, error) {
+	return s.stored(s.GetMsg(ctx, sequence))
+}
+
+// Last returns a subject's newest message.
+func (s *Stream) Last(ctx context.Context, subject string) (Stored, error) {
+	return s.stored(s.GetLastMsgForSubject(ctx, subject))
+}
+
+// Next returns a subject's first message from a sequence on.
+func (s *Stream) Next(ctx context.Context, subject string, from uint64) (Stored, error) {
+	return s.stored(s.GetMsg(ctx, max(from, 1), jetstream.WithGetMsgSubject(subject)))
+}
+
+// Subjects lists the subjects that have messages.
+func (s *Stream) Subjects(ctx context.Context) ([]string, error) {
+	info, err := s.Info(ctx, jetstream.WithSubjectFilter(Subjects(s.Name)))
+	if err != nil {
+		return nil, fmt.Errorf("list the subjects of stream %s: %w", s.Name, err)
+	}
+	return slices.Sorted(maps.Keys(info.State.Subjects)), nil
+}
+
+// LastWhere returns a subject's newest message that is early, given its newest of all. Early
+// ones must come before all others. It looks near the end first, where most answers lie.
+func (s *Stream) LastWhere(ctx context.Context, subject string, last Stored, early func(Stored) bool) (found Stored, err error) {
+	if last.Sequence == 0 || early(last) {
+		return last, nil
+	}
+	// All before low is early, and nothing from high on.
+	low, high := max(s.CachedInfo().State.FirstSeq, 1), last.Sequence
+	for stride := uint64(1); low < high; stride = min(4*stride, high) {
+		probe := max(low+(high-low)/2, high-min(stride, high))
+		next, err := s.Next(ctx, subject, probe)
+		if err != nil {
+			return Stored{}, err
+		}
+		if next.Sequence != 0 && next.Sequence < high && early(next) {
+			found, low = next, next.Sequence+1
+		} else {
+			high = probe
+		}
+	}
+	return found, nil
+}

@@ -1,0 +1,204 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/publication"
+)
+
+// session is one replication connection, with what the server said when it began.
+type session struct {
+	*capture
+	conn    *replicationConn
+	standby *standbyWatch // nil on a primary
+	history history
+	// confirmed is the slot's own position.
+	confirmed format.LSN
+	status    *statusSender // set while streaming
+}
+
+// connect checks the server, and then creates whatever of publication and slot is missing.
+func (c *capture) connect(ctx context.Context) (_ *session, err error) {
+	s := &session{capture: c}
+	defer func() {
+		if err != nil {
+			s.close()
+		}
+	}()
+	return s, c.catalog.use(ctx, func(conn *pgx.Conn) error {
+		standby, err := checkServer(ctx, conn)
+		if err != nil {
+			return err
+		}
+		if s.conn, err = dialReplication(ctx, c.catalog.source); err != nil {
+			return err
+		}
+		if standby {
+			s.standby = &standbyWatch{source: c.catalog.source}
+		}
+		var slot *publication.Slot
+		if c.config.Slot == "" {
+			c.slot = publication.TemporaryName(s.conn.PID())
+		} else if slot, err = c.findFreeSlot(ctx, conn); err != nil {
+			return err
+		}
+		if !c.opened {
+			if err := c.preparePublication(ctx, conn, slot != nil, standby); err != nil {
+				return err
+			}
+			if c.lines.until, err = resolveUntil(ctx, conn, c.config.Until, standby); err != nil {
+				return err
+			}
+		}
+		if slot != nil {
+			s.confirmed = slot.Confirmed
+		}
+		return s.identify(ctx)
+	})
+}
+
+func (s *session) identify(ctx context.Context) (err error) {
+	if s.history, err = readHistory(ctx, s.conn.PgConn); err != nil {
+		return err
+	}
+	if s.opened && s.history.systemID != s.systemID {
+		return fault.Fixf("check --source; a rebuilt cluster is a new origin", "the source is now another cluster: its system id is %s, not %s",
+			s.history.systemID, s.systemID)
+	}
+	if s.opened {
+		if err := s.history.checkContains(s.lines.stamp); err != nil {
+			return err
+		}
+	}
+	s.systemID = s.history.systemID
+	s.lines.connected(s.slot+"@"+s.systemID, s.history.timeline, s.vouch)
+	return nil
+}
+
+// read writes the snapshot, the backlog and the live changes, and ends only with an error.
+func (s *session) read(ctx context.Context) error {
+	slotIsNew := s.confirmed == 0
+	if slotIsNew {
+		var err error
+		if s.confirmed, err = s.createSlot(ctx, s.slot, s.config.Slot == "", s.config.Snapshot); err != nil {
+			return err
+		}
+		if s.config.Slot != "" {
+			slog.Info("created slot; it keeps WAL until it is read, or dropped with `schemactl cleanup`", "slot", s.slot, "position", s.confirmed.String())
+		}
+	}
+	if !s.opened {
+		if err := s.open(ctx, slotIsNew); err != nil {
+			return err
+		}
+		if err := s.resume(); err != nil {
+			return err
+		}
+	}
+	if s.needSnapshot {
+		if err := s.snapshot(ctx, slotIsNew); err != nil {
+			return explain(err)
+		}
+	} else if slotIsNew && s.config.Snapshot {
+		if err := s.conn.exec(ctx, "ROLLBACK"); err != nil {
+			return err
+		}
+	}
+	if s.lines.done() {
+		return errReached
+	}
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	go s.watch(watching)
+	if err := s.catchUp(ctx); err != nil {
+		return err
+	}
+	return explain(s.stream(ctx))
+}
+
+// resume starts the chain where the sink left off, or else where the slot did.
+func (s *session) resume() error {
+	s.lines.startAt(s.confirmed)
+	held, ok := s.held()
+	if !ok {
+		return nil
+	}
+	if err := s.history.checkContains(held); err != nil {
+		return err
+	}
+	if held.Position < s.confirmed {
+		// The empty transaction lets the sink see the gap for itself.
+		s.lines.heartbeat(s.confirmed)
+		return errors.Join(&format.GapError{Held: held, Next: s.lines.stamp}, s.out.Flush())
+	}
+	s.lines.startAt(held.Position)
+	return nil
+}
+
+// createSlot returns the slot's first position. With a snapshot, it leaves open the transaction that has it.
+func (s *session) createSlot(ctx context.Context, name string, temporary, snapshot bool) (format.LSN, error) {
+	options := pglogrepl.CreateReplicationSlotOptions{Temporary: temporary, SnapshotAction: "NOEXPORT_SNAPSHOT"}
+	if snapshot {
+		options.SnapshotAction = "USE_SNAPSHOT"
+		if err := s.conn.exec(ctx, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ"); err != nil {
+			return 0, err
+		}
+	}
+	slow := time.AfterFunc(3*time.Second, func() {
+		slog.Info("creating a slot waits for the transactions that are open now; on a standby, run pg_log_standby_snapshot() on the primary")
+	})
+	defer slow.Stop()
+	created, err := pglogrepl.CreateReplicationSlot(ctx, s.conn.PgConn, postgres.Ident(name), "pgoutput", options)
+	if err != nil {
+		return 0, explain(fmt.Errorf("create slot %s: %w", name, err))
+	}
+	return format.ParseLSN(created.ConsistentPoint)
+}
+
+// vouch refuses to pass on a position that may skip changes or lie on another timeline.
+func (s *session) vouch(position format.LSN) error {
+	if err := s.conn.skipped; err != nil || s.standby == nil {
+		return err
+	}
+	return s.standby.check(position, s.history.timeline)
+}
+
+// finish closes the output and gives the slot the sink's last word.
+func (s *session) finish(cause error) error {
+	if s.opened && cause == nil {
+		s.lines.beat()
+	}
+	err := s.out.Close()
+	s.sayIfUnacknowledged()
+	if s.status == nil && s.config.Slot != "" {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+		defer cancel()
+		s.advanceSlot(ctx)
+	}
+	if cause != nil {
+		return cause
+	}
+	return err
+}
+
+func (s *session) close() {
+	if s.status != nil {
+		s.status.stop()
+	}
+	if s.conn != nil {
+		s.conn.hangUp()
+	}
+	if s.standby != nil {
+		s.standby.close()
+	}
+}

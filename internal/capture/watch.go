@@ -1,0 +1,55 @@
+package capture
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/pipe"
+)
+
+// watch says what a running capture would otherwise keep quiet about.
+func (s *session) watch(ctx context.Context) {
+	const repeatAfter = 10 * time.Minute
+	said := map[string]time.Time{}
+	for tick, first := time.Tick(s.config.Heartbeat), time.After(pipe.Patient); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-first:
+			s.sayIfUnacknowledged()
+		case <-tick:
+		}
+		for _, problem := range s.tableProblems(ctx) {
+			if time.Since(said[problem.Error()]) > repeatAfter {
+				_, hint := fault.Classify(problem)
+				slog.Warn(problem.Error(), "hint", hint)
+				said[problem.Error()] = time.Now()
+			}
+		}
+	}
+}
+
+func (s *session) tableProblems(ctx context.Context) (problems []error) {
+	if s.managed == nil {
+		return nil
+	}
+	err := s.catalog.use(ctx, func(conn *pgx.Conn) (err error) {
+		problems, err = s.managed.Problems(ctx, conn)
+		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		slog.Warn("could not look for new tables", "cause", err)
+	}
+	return problems
+}
+
+func (c *capture) sayIfUnacknowledged() {
+	if c.config.Slot != "" && !c.out.Acknowledged() && !c.saidUnacknowledged.Swap(true) {
+		slog.Warn("no walpipe sink is reading, so the slot does not advance: nothing is consumed, and the server keeps the WAL",
+			"slot", c.slot, "hint", "--ack write advances it as lines are written")
+	}
+}

@@ -1,0 +1,78 @@
+package publication
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/internal/fault"
+)
+
+// Cleanup drops a slot and the publications that walpipe made for it, and says so on out.
+// Without a name it takes the database's only such slot, if no change would be lost.
+func Cleanup(ctx context.Context, conn *pgx.Conn, name string, out io.Writer) error {
+	if err := Sweep(ctx, conn); err != nil {
+		return err
+	}
+	if name == "" {
+		var err error
+		if name, err = onlyDrainedSlot(ctx, conn); err != nil || name == "" {
+			return err
+		}
+	}
+	slot, err := FindSlot(ctx, conn, name)
+	if err != nil {
+		return err
+	}
+	managed, err := Load(ctx, conn, name)
+	if err != nil && !errors.Is(err, ErrNotOurs) {
+		return err
+	}
+	hasPublication := managed != nil && managed.Exists
+	switch {
+	case slot == nil && !hasPublication:
+		_, err = fmt.Fprintf(out, "nothing to drop: there is no slot %s\n", name)
+		return err
+	case slot != nil && slot.Holder != 0:
+		return fault.Fixf("stop its pgcapture first", "slot %s is in use by server process %d", name, slot.Holder)
+	case slot != nil:
+		if _, err := conn.Exec(ctx, "SELECT pg_drop_replication_slot($1)", name); err != nil {
+			return fmt.Errorf("drop slot %s: %w", name, err)
+		}
+		if _, err := fmt.Fprintf(out, "dropped slot %s\n", name); err != nil || !hasPublication {
+			return err
+		}
+	}
+	if err := managed.Drop(ctx, conn); err != nil {
+		return fmt.Errorf("drop publication %s: %w", name, err)
+	}
+	_, err = fmt.Fprintf(out, "dropped publications %s\n", strings.Join(managed.Names(), " and "))
+	return err
+}
+
+func onlyDrainedSlot(ctx context.Context, conn *pgx.Conn) (string, error) {
+	rows, _ := conn.Query(ctx, `SELECT pubname FROM pg_publication
+		WHERE starts_with(obj_description(oid, 'pg_publication'), $1) AND NOT starts_with(pubname, $2) ORDER BY 1`, commentPrefix, temporaryPrefix)
+	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil || len(names) == 0 {
+		return "", err
+	}
+	if len(names) > 1 {
+		return "", fault.Fixf("name one with --slot", "walpipe has several slots here: %s", strings.Join(names, ", "))
+	}
+	name := names[0]
+	if slot, err := FindSlot(ctx, conn, name); err != nil || slot == nil || slot.Holder != 0 || slot.Invalid != "" {
+		return name, err
+	}
+	var unread bool
+	err = conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_logical_slot_peek_binary_changes($1, NULL, 1000, 'proto_version', '1', 'publication_names', $2)
+		WHERE get_byte(data, 0) NOT IN (ascii('B'), ascii('C')))`, name, Option((&Managed{Slot: name}).Names())).Scan(&unread)
+	if err == nil && unread {
+		err = fault.Fixf("pass --slot "+name+" to drop it all the same", "slot %s holds changes that no sink has called safe", name)
+	}
+	return name, err
+}

@@ -1,0 +1,56 @@
+package publication
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+)
+
+// Slot is the state of a replication slot.
+type Slot struct {
+	Name string
+	// Confirmed is where the slot resumes; Restart is the oldest WAL that it keeps.
+	Confirmed, Restart format.LSN
+	// Holder is the server process that is using the slot, or 0.
+	Holder int32
+	// Invalid is why the slot can no longer be read, or "".
+	Invalid string
+}
+
+var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
+
+// CheckSlotName refuses what PostgreSQL would, before the name is put in a command.
+func CheckSlotName(name string) error {
+	if !slotName.MatchString(name) {
+		return fault.Usage(fmt.Errorf("slot name %.80q: use up to 63 lower-case letters, digits and underscores", name))
+	}
+	return nil
+}
+
+// FindSlot returns nil if there is no such slot, and an error if it is of no use to walpipe.
+func FindSlot(ctx context.Context, conn *pgx.Conn, name string) (*Slot, error) {
+	slot := &Slot{Name: name}
+	var usable bool
+	// The newer columns are read through JSON, since older servers lack them.
+	err := conn.QueryRow(ctx, `SELECT coalesce(confirmed_flush_lsn - '0/0', 0)::int8, coalesce(restart_lsn - '0/0', 0)::int8,
+			coalesce(active_pid, 0), coalesce(plugin = 'pgoutput' AND database = current_database() AND NOT two_phase, false),
+			coalesce(to_jsonb(s) ->> 'invalidation_reason', CASE WHEN wal_status = 'lost' THEN 'wal_removed'
+				WHEN to_jsonb(s) ->> 'conflicting' = 'true' THEN 'recovery conflict' END, '')
+		FROM pg_replication_slots s WHERE slot_name = $1`, name).Scan(&slot.Confirmed, &slot.Restart, &slot.Holder, &usable, &slot.Invalid)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case !usable:
+		return nil, fault.Fixf("choose another --slot; pg_replication_slots shows whose this one is",
+			"slot %s is not a pgoutput slot of this database, or is set for two-phase commits", name)
+	}
+	return slot, nil
+}

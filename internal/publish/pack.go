@@ -1,0 +1,116 @@
+package publish
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/pipe"
+)
+
+// packer is the text that waits to be sent, all of one subject.
+type packer struct {
+	subject *subject
+	text    []byte
+	body    []byte // memory for the compressed text
+	// whole is the last transaction that ends in text.
+	whole format.Stamp
+	// current is the transaction being packed, and skipping says that the stream already has it.
+	current  format.Stamp
+	skipping bool
+}
+
+// Deliver implements pipe.Sink.
+func (p *publisher) Deliver(ctx context.Context, batch *pipe.Batch[*text]) (pipe.Report, error) {
+	var err error
+	for i := 0; i < len(batch.Transactions) && err == nil; i++ {
+		t := &batch.Transactions[i]
+		err = p.pack(ctx, t, batch.Lines.bytes[t.From:t.To])
+	}
+	if err == nil {
+		err = p.flush(ctx, batch.Transactions[len(batch.Transactions)-1].Unfinished)
+	}
+	return p.report(), err
+}
+
+func (p *publisher) pack(ctx context.Context, t *pipe.Transaction, lines []byte) error {
+	if t.Aborted {
+		if !p.skipping { // readers drop a run that does not go on
+			p.subject.first = 0
+			p.subject.record(p.ledger)
+		}
+		return nil
+	}
+	if !t.Continued {
+		if p.current = t.Stamp; t.Stamp.Origin == "" {
+			lines = p.stamp(t, lines)
+		}
+		if err := p.begin(ctx, len(lines)); err != nil {
+			return fmt.Errorf("%w (%s)", err, t.At)
+		}
+	}
+	for !p.skipping && len(lines) > 0 {
+		if len(p.text) >= p.maxText {
+			if err := p.flush(ctx, true); err != nil {
+				return err
+			}
+		}
+		n := min(len(lines), p.maxText-len(p.text))
+		p.text, lines = append(p.text, lines[:n]...), lines[n:]
+	}
+	if !t.Unfinished {
+		if p.tally.Count(!p.skipping); !p.skipping {
+			p.whole = p.current
+		}
+	}
+	return nil
+}
+
+// begin judges the current transaction, and starts a new message unless it fits in this one.
+func (p *publisher) begin(ctx context.Context, size int) (err error) {
+	if p.subject == nil || p.subject.origin != p.current.Origin {
+		if err := p.flush(ctx, false); err != nil {
+			return err
+		}
+		if p.subject, err = p.subjectOf(ctx, p.current.Origin); err != nil {
+			return err
+		}
+		p.whole = p.subject.last.Held
+	}
+	_, known := p.ledger[p.current.Origin]
+	taken, refusal := p.ledger.Admit(p.current)
+	if p.skipping = !taken; taken && !known {
+		pipe.LogStart(p.current)
+	}
+	if refusal != nil || taken && (len(p.text)+size > p.maxText || p.subject.first != 0) {
+		err = p.flush(ctx, false)
+	}
+	return cmp.Or(err, refusal)
+}
+
+// stamp gives lines from other programs an origin of this run's own, so that readers of the stream take them once.
+func (p *publisher) stamp(t *pipe.Transaction, lines []byte) []byte {
+	origin := "lines@" + p.writer
+	p.current = format.Stamp{Origin: origin, Prev: p.ledger[origin].Position, Position: p.ledger[origin].Position + 1}
+	var header format.Header
+	if t.Loose {
+		return format.AppendCommit(append(format.AppendBegin(nil, &header, &p.current), lines...), &header, p.current.Position)
+	}
+	first, rest, _ := bytes.Cut(lines, []byte{'\n'})
+	if line, err := new(format.Parser).Parse(first); err == nil {
+		header = line.Header()
+	}
+	return append(format.AppendBegin(nil, &header, &p.current), rest...)
+}
+
+// flush sends the text. More says that it ends inside a transaction.
+func (p *publisher) flush(ctx context.Context, more bool) error {
+	if len(p.text) == 0 {
+		return nil
+	}
+	err := p.send(ctx, p.subject, p.text, p.whole, more)
+	p.text = p.text[:0]
+	return err
+}

@@ -1,0 +1,41 @@
+package store
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
+)
+
+const selectPositions = `SELECT origin, (position - '0/0')::int8, timeline, filter FROM walpipe.position`
+
+// Positions returns how far the database has applied each origin.
+func Positions(ctx context.Context, conn *pgx.Conn) (format.Ledger, error) {
+	ledger := format.Ledger{}
+	rows, _ := conn.Query(ctx, selectPositions)
+	return ledger, scanPositions(rows, ledger)
+}
+
+// LockPositions queues the statements that shut out other appliers of these
+// origins until the transaction ends, and then read their positions into ledger.
+func LockPositions(batch *pgx.Batch, origins []string, ledger format.Ledger) {
+	batch.Queue("SELECT pg_advisory_xact_lock($1, key) FROM (SELECT hashtext(unnest($2::text[])) ORDER BY 1) k (key)", originLocks, origins)
+	batch.Queue(selectPositions+" WHERE origin = ANY ($1)", origins).Query(func(rows pgx.Rows) error { return scanPositions(rows, ledger) })
+}
+
+func scanPositions(rows pgx.Rows, ledger format.Ledger) error {
+	var s format.Stamp
+	_, err := pgx.ForEachRow(rows, []any{&s.Origin, &s.Position, (*string)(&s.Timeline), &s.Filter}, func() error {
+		ledger[s.Origin] = s
+		return nil
+	})
+	return err
+}
+
+// SavePosition queues the statement that records a stamp.
+func SavePosition(batch *pgx.Batch, s format.Stamp) {
+	batch.Queue(`INSERT INTO walpipe.position VALUES ($1, $2::text::pg_lsn, $3, $4, clock_timestamp()) ON CONFLICT (origin) DO UPDATE
+		SET position = excluded.position, timeline = excluded.timeline, filter = excluded.filter, applied_at = excluded.applied_at`,
+		s.Origin, s.Position.String(), string(s.Timeline), s.Filter)
+}

@@ -1,0 +1,143 @@
+// Package subscribe writes the transactions of a JetStream stream as lines.
+package subscribe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/broker"
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/pipe"
+)
+
+// Config is natssub's command line.
+type Config struct {
+	broker.Flags
+	Stream string        `required:"" placeholder:"NAME" help:"Stream to read. natssub waits for it to exist."`
+	From   From          `placeholder:"start|now|LSN" help:"Where to start, unless the sink has a position (default start)."`
+	Until  string        `enum:",now" default:"" placeholder:"now" help:"End once all that the stream holds now is written."`
+	Tables pattern.Flags `embed:""`
+}
+
+// From is where a reader without a position starts. The zero From is the oldest message.
+type From struct {
+	Now bool
+	LSN format.LSN
+}
+
+// UnmarshalText reads "start", "now" or an LSN.
+func (f *From) UnmarshalText(text []byte) error {
+	if f.Now = string(text) == "now"; f.Now || string(text) == "start" {
+		return nil
+	}
+	return f.LSN.UnmarshalText(text)
+}
+
+// subscriber is the state that outlives a connection.
+type subscriber struct {
+	config Config
+	dialer *broker.Dialer
+	*emitter
+
+	opened    bool
+	heardSink bool
+	// until is the last sequence to read with --until.
+	until uint64
+	// last is the newest message that was read; runs holds the unfinished transactions up to it, by subject.
+	last    broker.Stored
+	runs    map[string]*run
+	refused int
+}
+
+// Run writes the stream to stdout until ctx ends or config.Until is reached.
+func Run(ctx context.Context, config Config, stdout *os.File) error {
+	filter, err := config.Tables.Filter()
+	if err := errors.Join(err, broker.CheckStreamName(config.Stream)); err != nil {
+		return err
+	}
+	dialer, err := broker.NewDialer(config.Flags)
+	if err != nil {
+		return err
+	}
+	ctx, out, err := pipe.NewOutput(ctx, stdout, pipe.AckAuto)
+	if err != nil {
+		return err
+	}
+	s := &subscriber{config: config, dialer: dialer, emitter: newEmitter(ctx, out, filter, config.From.LSN), runs: map[string]*run{}}
+	err = fault.Retry(ctx, broker.Transient, func() error { return s.attempt(ctx) })
+	s.sayUnmatched()
+	if err == nil || ctx.Err() != nil {
+		err = cmp.Or(err, out.Close())
+	}
+	if err == nil && s.refused > 0 {
+		err = fmt.Errorf("%d messages of stream %s were refused; the log above says why", s.refused, config.Stream)
+	}
+	return pipe.Outcome(ctx, err, config.Until != "")
+}
+
+func (s *subscriber) attempt(ctx context.Context) error {
+	conn, err := s.dialer.Dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return conn.Do(ctx, func(ctx context.Context) error {
+		stream, err := s.awaitStream(ctx, conn)
+		if err == nil && !s.opened {
+			err = s.open(ctx, stream)
+		}
+		if err == nil {
+			err = s.read(ctx, conn, stream)
+		}
+		if errors.Is(err, errSinkAhead) {
+			err = s.read(ctx, conn, stream)
+		}
+		return cmp.Or(s.out.Flush(), err)
+	})
+}
+
+func (s *subscriber) awaitStream(ctx context.Context, conn *broker.Conn) (*broker.Stream, error) {
+	for pause, said := 50*time.Millisecond, false; ; pause, said = min(pause*3/2, 2*time.Second), true {
+		stream, err := conn.OpenStream(ctx, s.config.Stream)
+		if !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return stream, err
+		}
+		if !said {
+			slog.Info("waiting for natspub to create the stream", "stream", s.config.Stream)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// open fixes what "now" means, writes the opening line, and learns what the sink holds.
+func (s *subscriber) open(ctx context.Context, stream *broker.Stream) error {
+	s.until = stream.CachedInfo().State.LastSeq
+	wait := pipe.Brief
+	if s.config.From != (From{}) {
+		wait = pipe.Patient
+	}
+	if s.config.From.Now {
+		if err := s.skipToEnd(ctx, stream); err != nil {
+			return err
+		}
+	}
+	s.out.ReadBack()
+	if err := s.out.Open("", true); err != nil {
+		return err
+	}
+	s.opened = true
+	return s.out.AwaitSink(ctx, wait)
+}
