@@ -87,6 +87,9 @@ func AppendControl(dst []byte, control Control) []byte {
 	if control.Socket != "" {
 		dst = appendText(appendText(dst, `,"socket":`, control.Socket), `,"token":`, control.Token)
 	}
+	if control.Failed {
+		dst = append(dst, `,"failed":true`...)
+	}
 	return append(dst, '}', '}', '\n')
 }
 

@@ -96,4 +96,6 @@ type Control struct {
 	// Socket and Token let one sink connect to the source and acknowledge.
 	Socket string `json:"socket,omitzero"`
 	Token  string `json:"token,omitzero"`
+	// Failed, on a closing line, says that the source stopped with an error that needs a person.
+	Failed bool `json:"failed,omitzero"`
 }

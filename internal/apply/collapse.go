@@ -51,11 +51,11 @@ func (c *collapser) add(bound *binding, values []value) bool {
 	if fresh {
 		o.existed = bound.action != format.Insert
 	}
-	switch {
-	case bound.action == format.Delete:
+	switch bound.action {
+	case format.Delete:
 		o.row, o.delete = nil, true
 		return true
-	case bound.action == format.Insert:
+	case format.Insert:
 		return c.insert(o, bound, values)
 	}
 	newKey, known := c.keyAfter(bound, values)

@@ -41,13 +41,13 @@ func (w *writer) flush(ctx context.Context) (err error) {
 	queued, expects := w.queued, w.expects
 	w.queued, w.expects = pgx.Batch{}, w.expects[:0]
 	results := w.conn.SendBatch(ctx, &queued)
-	for i, expect := range expects {
+	for _, expect := range expects {
 		tag, err := results.Exec()
 		if err == nil && tag.RowsAffected() < int64(expect.atLeast) {
 			err = errNoRow
 		}
 		if unprepared, ok := errors.AsType[pgx.ErrPreprocessingBatch](err); ok { // all are prepared before the first runs
-			if i = slices.IndexFunc(queued.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == unprepared.SQL() }); i >= 0 && i < len(expects) {
+			if i := slices.IndexFunc(queued.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == unprepared.SQL() }); i >= 0 && i < len(expects) {
 				expect, err = expects[i], unprepared.Unwrap()
 			}
 		}

@@ -59,7 +59,7 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 	defer c.dropTemporaryPublication()
 
 	err = fault.Retry(ctx, c.transient, func() error { return c.attempt(ctx) })
-	return pipe.Outcome(ctx, err, config.Until != Until{})
+	return out.Outcome(ctx, err, config.Until != Until{})
 }
 
 // attempt is the life of one replication connection.
@@ -104,7 +104,7 @@ func (c *capture) open(ctx context.Context, slotIsNew bool) error {
 	c.opened, c.needSnapshot = true, c.config.Snapshot
 	wait := pipe.Brief
 	if c.config.Snapshot && !slotIsNew {
-		wait = pipe.Patient
+		wait = 2 * time.Second // the answer decides whether a snapshot is taken
 	}
 	if err := c.out.AwaitSink(ctx, wait); err != nil {
 		return err

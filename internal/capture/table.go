@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -87,7 +86,7 @@ func style(typeOID uint32, bareNumbers bool) format.Style {
 
 var oneQuotedName = regexp.MustCompile(`^"[^"]*"$`)
 
-// typeName spells a type as wal2json does under the default search path.
+// typeName spells a type as wal2json does for pg_recvlogical.
 func (c *catalog) typeName(ctx context.Context, column pgoutput.Column) (string, error) {
 	name, known := c.typeNames[column.Type][column.Modifier]
 	if known {
@@ -98,7 +97,7 @@ func (c *catalog) typeName(ctx context.Context, column pgoutput.Column) (string,
 	}); err != nil {
 		return "", fmt.Errorf("look up type %d: %w", column.Type, err)
 	}
-	if name = strings.TrimPrefix(name, "public."); name == "???" { // dropped since
+	if name == "???" { // dropped since
 		name = c.sentTypeNames[column.Type]
 	} else if oneQuotedName.MatchString(name) {
 		name = name[1 : len(name)-1]
@@ -121,7 +120,7 @@ func (c *catalog) noteType(oid uint32, name string) {
 func (c *catalog) primaryKey(ctx context.Context, table uint32) (names []string, err error) {
 	err = c.use(ctx, func(conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `SELECT array(SELECT attname FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
-			WHERE conrelid = $1 AND contype = 'p')`, table).Scan(&names)
+			WHERE conrelid = $1 AND contype = 'p' AND NOT condeferrable)`, table).Scan(&names)
 	})
 	return names, err
 }

@@ -8,14 +8,13 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
-	"github.com/walpipe/walpipe/internal/pipe"
 )
 
 // watch says what a running capture would otherwise keep quiet about.
 func (s *session) watch(ctx context.Context) {
 	const repeatAfter = 10 * time.Minute
 	said := map[string]time.Time{}
-	for tick, first := time.Tick(s.config.Heartbeat), time.After(pipe.Patient); ; {
+	for tick, first := time.Tick(s.config.Heartbeat), time.After(2*time.Second); ; {
 		select {
 		case <-ctx.Done():
 			return

@@ -38,7 +38,7 @@ func Main[Flags any](name, description string, flags *Flags) {
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}))
 	command, err := parser.Parse(os.Args[1:])
 	if err != nil {
-		err = fault.Usage(errors.New(withoutSecrets(err.Error(), os.Args[1:])))
+		err = fault.Usage(err)
 	} else {
 		err = run(name, command, common)
 	}
@@ -46,9 +46,10 @@ func Main[Flags any](name, description string, flags *Flags) {
 		return
 	}
 	status, hint := fault.Classify(err)
+	message := withoutSecrets(err.Error(), os.Args[1:])
 	if common.LogFormat == "json" {
-		newLogger(name, common).Error(err.Error(), "hint", hint, "status", status)
-	} else if fmt.Fprintf(os.Stderr, "%s: %v\n", name, err); hint != "" {
+		newLogger(name, common).Error(message, "hint", hint, "status", status)
+	} else if fmt.Fprintf(os.Stderr, "%s: %s\n", name, message); hint != "" {
 		fmt.Fprintf(os.Stderr, "hint: %s\n", hint)
 	}
 	os.Exit(status)
@@ -103,9 +104,9 @@ func drainOnSignal() context.Context {
 	return ctx
 }
 
-var mayHoldSecret = regexp.MustCompile(`(?i)://|@|password`)
+var mayHoldSecret = regexp.MustCompile(`(?i):.*@|password\s*=`)
 
-// withoutSecrets removes from the parser's message any argument that it quotes and that may hold a password.
+// withoutSecrets removes from a message any argument that it quotes and that may hold a password.
 func withoutSecrets(message string, args []string) string {
 	for _, arg := range args {
 		if flag, value, assigned := strings.Cut(arg, "="); assigned && strings.HasPrefix(flag, "-") {

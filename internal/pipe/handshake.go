@@ -9,13 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
 )
 
 const (
 	// Brief is how long a source waits for a sink whose lateness only costs re-reading.
 	Brief = 50 * time.Millisecond
-	// Patient is how long it waits when the answer decides what is sent.
-	Patient = 2 * time.Second
 
 	greetingWait = 5 * time.Second
 	// lastCall is how long after opening a short run still expects a sink.
@@ -103,16 +102,20 @@ func (o *Output) awaitLastReport() error {
 	}
 }
 
-// Outcome turns the error that ended a source into its result. A signal is a
-// clean end unless the source was to reach a given point.
-func Outcome(ctx context.Context, err error, bounded bool) error {
-	switch cause := context.Cause(ctx); {
-	case cause == nil || !errors.Is(err, context.Canceled) && !errors.Is(err, errSinkGone):
-		return err
-	case bounded || errors.Is(cause, errSinkGone):
-		return cause
+// Outcome turns the error that ended a source into its result. A signal is a clean end
+// unless the source was to reach a given point. If a person must act, the sink is told.
+func (o *Output) Outcome(ctx context.Context, err error, bounded bool) error {
+	if cause := context.Cause(ctx); cause != nil && (errors.Is(err, context.Canceled) || errors.Is(err, errSinkGone)) {
+		if bounded || errors.Is(cause, errSinkGone) {
+			return cause
+		}
+		return nil
 	}
-	return nil
+	if status, _ := fault.Classify(err); err != nil && status == fault.ExitAct && o.HasSink() && o.Abort() == nil {
+		o.Buffer = format.AppendControl(o.Buffer, format.Control{Event: format.Close, Failed: true})
+		_ = o.Flush() // err is what matters
+	}
+	return err
 }
 
 // watchReader notices a reader that ends while there is nothing to write, as `head` does.

@@ -113,6 +113,9 @@ func (in *intake) read(file *os.File, name string, torn *error) error {
 			*torn = nil
 			in.greet(line.Control, info.Mode().IsRegular())
 		case line.Control != nil && line.Control.Event == format.Close:
+			if in.live && line.Control.Failed {
+				return errors.New("the source has stopped with an error; its own message says what to do")
+			}
 			in.live, in.offered = false, false
 		}
 		in.started = true

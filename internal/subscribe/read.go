@@ -81,11 +81,12 @@ func deleteConsumer(ctx context.Context, conn *broker.Conn, stream *broker.Strea
 func (s *subscriber) handle(message jetstream.Msg, meta *jetstream.MsgMetadata) error {
 	envelope, err := broker.ReadEnvelope(s.config.Stream, message.Subject(), message.Headers())
 	name := fmt.Sprintf("stream %s, message %d", s.config.Stream, meta.Sequence.Stream)
-	if errors.Is(err, broker.ErrNewerFormat) {
+	switch {
+	case errors.Is(err, broker.ErrNewerFormat):
 		return fmt.Errorf("%s: %w", name, err)
-	} else if err != nil {
+	case err != nil:
 		err = refusal{fmt.Errorf("%s: %w", name, err)}
-	} else {
+	default:
 		err = s.assemble(message.Subject(), envelope, message.Data(), name)
 	}
 	if _, refused := errors.AsType[refusal](err); refused {

@@ -81,7 +81,7 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 	if err == nil && s.refused > 0 {
 		err = fmt.Errorf("%d messages of stream %s were refused; the log above says why", s.refused, config.Stream)
 	}
-	return pipe.Outcome(ctx, err, config.Until != "")
+	return out.Outcome(ctx, err, config.Until != "")
 }
 
 func (s *subscriber) attempt(ctx context.Context) error {
@@ -127,7 +127,7 @@ func (s *subscriber) open(ctx context.Context, stream *broker.Stream) error {
 	s.until = stream.CachedInfo().State.LastSeq
 	wait := pipe.Brief
 	if s.config.From != (From{}) {
-		wait = pipe.Patient
+		wait = 300 * time.Millisecond // the answer overrides --from
 	}
 	if s.config.From.Now {
 		if err := s.skipToEnd(ctx, stream); err != nil {

@@ -1,0 +1,12 @@
+UPDATE by_numeric SET k = k + 0.000, n = 1;
+DELETE FROM by_numeric WHERE k < 10;
+INSERT INTO by_numeric SELECT g, 2 FROM generate_series(1, 9) g;
+UPDATE by_float SET k = '-0' WHERE k = 0;
+UPDATE by_float SET n = 1;
+UPDATE by_interval SET k = extract(day FROM k) * interval '24 hours';
+UPDATE by_interval SET n = 1;
+UPDATE by_citext SET k = upper(k::text);
+UPDATE by_citext SET n = 1;
+DELETE FROM by_citext WHERE k < 'key15';
+DELETE FROM bag WHERE v::text = '1.00';
+UPDATE bag SET v = 2 WHERE t::text = 'A';
