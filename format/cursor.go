@@ -59,8 +59,8 @@ func (c *cursor) unescape(n int) []byte {
 		case len(rest) > 1 && rest[0] == '\\' && shortUnescapes[rest[1]] != 0:
 			out, rest = append(out, shortUnescapes[rest[1]]), rest[2:]
 		case len(rest) > 5 && string(rest[:4]) == `\u00` && (rest[4] == '0' || rest[4] == '1'):
-			control, ok := parseHex32(rest[4:6])
-			c.require(ok)
+			control, beyond, _ := cutHex32(rest[4:6])
+			c.require(len(beyond) == 0)
 			out, rest = append(out, byte(control)), rest[6:]
 		default:
 			c.failed = true
@@ -78,9 +78,11 @@ func (c *cursor) repeated(previous *string) string {
 	return *previous
 }
 
-func (c *cursor) lsn() (lsn LSN) {
-	text, _ := c.string()
-	c.require(!c.failed && lsn.UnmarshalText(text) == nil)
+func (c *cursor) lsn() LSN {
+	c.require(c.skip(`"`))
+	lsn, rest, ok := cutLSN(c.rest)
+	c.rest = rest
+	c.require(ok && c.skip(`"`))
 	return lsn
 }
 

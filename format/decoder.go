@@ -15,6 +15,9 @@ const bufferSize = 256 << 10
 type Decoder struct {
 	// MaxLine is the length in bytes past which a line is refused.
 	MaxLine int
+	// SkimRows is for a reader that only passes rows on. Those in the usual spelling
+	// then come with Action and Raw alone, and unchecked.
+	SkimRows bool
 
 	src     io.Reader
 	readErr error
@@ -22,6 +25,7 @@ type Decoder struct {
 	unread  []byte // the part of buffer not yet returned
 	number  int
 	parser  Parser
+	skimmed Line
 }
 
 // NewDecoder returns a Decoder that reads src through a buffer of its own.
@@ -54,6 +58,10 @@ func (d *Decoder) Next() (*Line, error) {
 	text, err := d.nextText()
 	if err != nil {
 		return nil, err
+	}
+	if rest, usual := bytes.CutPrefix(text, []byte(`{"action":"`)); d.SkimRows && usual && len(rest) > 1 && rest[1] == '"' && Action(rest[0]).ChangesTable() {
+		d.skimmed.Action, d.skimmed.Raw = Action(rest[0]), text
+		return &d.skimmed, nil
 	}
 	line, err := d.parser.Parse(text)
 	if err == nil {

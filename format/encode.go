@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"encoding/hex"
 	"strconv"
 	"time"
@@ -34,11 +35,31 @@ func (h *Header) append(dst []byte, action Action) []byte {
 
 // AppendTimestamp spells a time as PostgreSQL does in UTC.
 func AppendTimestamp(dst []byte, t time.Time) []byte {
-	// RFC 3339 has a fast path in package time, and differs in two places.
-	start := len(dst)
-	dst = t.UTC().Truncate(time.Microsecond).AppendFormat(dst, time.RFC3339Nano)
-	dst[start+len("2006-01-02")] = ' '
-	return append(dst[:len(dst)-1], "+00"...)
+	return appendFraction(t.UTC().AppendFormat(dst, time.DateTime), t)
+}
+
+func appendFraction(dst []byte, t time.Time) []byte {
+	if micros := t.Nanosecond() / 1000; micros > 0 {
+		point := len(dst)
+		dst = bytes.TrimRight(strconv.AppendInt(dst, int64(1e6+micros), 10), "0")
+		dst[point] = '.'
+	}
+	return append(dst, "+00"...)
+}
+
+// Clock is AppendTimestamp for times that mostly share their second. The zero Clock is ready for use.
+type Clock struct {
+	second int64
+	text   []byte
+}
+
+// Timestamp returns text that is valid until the next call.
+func (c *Clock) Timestamp(t time.Time) []byte {
+	if c.text == nil || t.Unix() != c.second {
+		c.second, c.text = t.Unix(), AppendTimestamp(c.text[:0], t)
+	}
+	c.text = appendFraction(c.text[:len(time.DateTime)], t)
+	return c.text
 }
 
 // AppendBegin writes the line that starts a transaction.

@@ -1,7 +1,6 @@
 package format
 
 import (
-	"bytes"
 	"fmt"
 	"math/bits"
 )
@@ -18,14 +17,21 @@ func ParseLSN(text string) (LSN, error) {
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (l *LSN) UnmarshalText(text []byte) error {
-	before, after, _ := bytes.Cut(text, []byte{'/'})
-	high, highOK := parseHex32(before)
-	low, lowOK := parseHex32(after)
-	if !highOK || !lowOK {
+	lsn, rest, ok := cutLSN(text)
+	if !ok || len(rest) > 0 {
 		return fmt.Errorf("%.40q is not an LSN such as 0/16B3748", text)
 	}
-	*l = LSN(high)<<32 | LSN(low)
+	*l = lsn
 	return nil
+}
+
+func cutLSN(text []byte) (lsn LSN, rest []byte, ok bool) {
+	high, rest, ok := cutHex32(text)
+	if !ok || len(rest) == 0 || rest[0] != '/' {
+		return 0, nil, false
+	}
+	low, rest, ok := cutHex32(rest[1:])
+	return LSN(high)<<32 | LSN(low), rest, ok
 }
 
 // MarshalText implements encoding.TextMarshaler.
@@ -44,17 +50,16 @@ func appendHex32(dst []byte, n uint32) []byte {
 	return dst
 }
 
-// parseHex32 is strconv.ParseUint at a third of the cost; a small transaction has six LSNs.
-func parseHex32(text []byte) (n uint32, ok bool) {
-	for _, c := range text {
-		switch lower := c | 0x20; {
-		case isDigit(c):
-			n = n<<4 | uint32(c-'0')
-		case 'a' <= lower && lower <= 'f':
-			n = n<<4 | uint32(lower-'a'+10)
-		default:
-			return 0, false
-		}
+// hexValues has each digit's value plus one. A small transaction has six LSNs, and strconv would be most of its cost.
+var hexValues = [256]byte{
+	'0': 1, '1': 2, '2': 3, '3': 4, '4': 5, '5': 6, '6': 7, '7': 8, '8': 9, '9': 10,
+	'A': 11, 'B': 12, 'C': 13, 'D': 14, 'E': 15, 'F': 16, 'a': 11, 'b': 12, 'c': 13, 'd': 14, 'e': 15, 'f': 16,
+}
+
+func cutHex32(text []byte) (n uint32, rest []byte, ok bool) {
+	i := 0
+	for ; i < len(text) && hexValues[text[i]] != 0; i++ {
+		n = n<<4 | uint32(hexValues[text[i]]-1)
 	}
-	return n, len(text) >= 1 && len(text) <= 8
+	return n, text[i:], i >= 1 && i <= 8
 }

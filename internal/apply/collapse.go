@@ -16,6 +16,8 @@ type outcome struct {
 	delete bool
 	// existed means that the changes show the row to be there at the start.
 	existed bool
+	// needsRow means that the first write was an update that is no upsert.
+	needsRow bool
 }
 
 // collapser folds the changes to one table into an outcome for each key.
@@ -26,30 +28,35 @@ type collapser struct {
 	outcomes []outcome
 	byKey    map[string]int
 	arena    []value
+	// moves means that a row took another key, which must then be free.
+	moves    bool
+	probe    []value
 	spelling []byte
 }
 
 // collapse returns false unless deletes, updates and inserts, as three sets, must end as the plain path would.
-func collapse(b *batch, changes []change) (*collapser, bool) {
+// It reuses the memory of the previous call.
+func (c *collapser) collapse(b *batch, changes []change) bool {
 	first := changes[0].shape.binding
-	c := &collapser{batch: b, table: first.table, key: first.match, byKey: make(map[string]int, len(changes))}
+	c.batch, c.table, c.key, c.outcomes, c.arena = b, first.table, first.match, c.outcomes[:0], c.arena[:0]
+	c.byKey, c.moves = map[string]int{}, false
 	for i := range changes {
 		bound := changes[i].shape.binding
 		if bound.key == noKey || bound.key != first.key || !c.add(bound, b.valuesOf(&changes[i])) {
-			return nil, false
+			return false
 		}
 	}
-	return c, true
+	return true
 }
 
 func (c *collapser) add(bound *binding, values []value) bool {
-	key := c.allocate(len(bound.match))
-	for i, v := range bound.match {
-		key[i] = values[v.value]
+	c.probe = c.probe[:0]
+	for _, v := range bound.match {
+		c.probe = append(c.probe, values[v.value])
 	}
-	o, fresh := c.find(key)
+	o, fresh := c.find(c.probe)
 	if fresh {
-		o.existed = bound.action != format.Insert
+		o.existed, o.needsRow = bound.action != format.Insert, bound.needsRow()
 	}
 	switch bound.action {
 	case format.Delete:
@@ -65,7 +72,8 @@ func (c *collapser) add(bound *binding, values []value) bool {
 	case newKey != nil: // only a complete row can move without the old one
 		o.row, o.delete = nil, true
 		moved, _ := c.find(newKey)
-		return bound.complete && c.insert(moved, bound, values)
+		c.moves = true
+		return bound.upserts() && c.insert(moved, bound, values)
 	case o.row == nil && !fresh:
 		return false
 	}
@@ -119,7 +127,8 @@ func (c *collapser) find(key []value) (o *outcome, fresh bool) {
 	at, found := c.byKey[string(c.spelling)]
 	if !found {
 		at = len(c.outcomes)
-		c.byKey[string(c.spelling)], c.outcomes = at, append(c.outcomes, outcome{key: key})
+		c.byKey[string(c.spelling)], c.outcomes = at, append(c.outcomes, outcome{key: c.allocate(len(key))})
+		copy(c.outcomes[at].key, key)
 	}
 	return &c.outcomes[at], !found
 }
@@ -132,10 +141,11 @@ func nullBit(v value) uint64 {
 }
 
 func (c *collapser) allocate(n int) []value {
-	if len(c.arena) < n {
-		c.arena = make([]value, max(n, 4096))
+	start := len(c.arena)
+	if cap(c.arena) < start+n {
+		start, c.arena = 0, make([]value, 0, 2*cap(c.arena)+n)
 	}
-	values := c.arena[:n:n]
-	c.arena = c.arena[n:]
-	return values
+	c.arena = c.arena[:start+n]
+	clear(c.arena[start:])
+	return c.arena[start:]
 }

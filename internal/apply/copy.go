@@ -2,37 +2,56 @@ package apply
 
 import (
 	"context"
+	"encoding/binary"
+	"errors"
 	"io"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/pipe"
 	"github.com/walpipe/walpipe/internal/postgres"
 )
+
+var errUnusualSpelling = errors.New("a value is spelled in a way that only the server can read")
 
 // copyIn inserts count rows by COPY, encoding each as the server is ready for it.
 func (w *writer) copyIn(ctx context.Context, t *table, columns []slot, count int, row func(int) []value) error {
 	if err := w.flush(ctx); err != nil {
 		return err
 	}
-	rows := &copyReader{batch: w.batch, columns: columns, count: count, row: row}
-	_, err := w.conn.PgConn().CopyFrom(ctx, rows, "COPY "+t.quoted+columnList(columns)+" FROM STDIN")
+	rows := &copyReader{batch: w.batch, columns: columns, count: count, row: row, buffer: w.copyBuffer}
+	defer func() { w.copyBuffer = pipe.Shorten(rows.buffer, 0) }()
+	sql := "COPY " + t.quoted + columnList(columns) + " FROM STDIN"
+	if !w.textOnly[t.name] && !slices.ContainsFunc(columns, func(v slot) bool { return v.binary == nil }) {
+		rows.binary, rows.unread, sql = true, []byte(postgres.BinaryCopyHeader), sql+" (FORMAT binary)"
+	}
+	_, err := w.conn.PgConn().CopyFrom(ctx, rows, sql)
+	if rows.unusual {
+		w.textOnly[t.name] = true
+		return errUnusualSpelling
+	}
 	return err
 }
 
 type copyReader struct {
-	batch       *batch
-	columns     []slot
-	row         func(int) []value
-	next, count int
-	buffer      []byte
-	unread      []byte
+	batch           *batch
+	columns         []slot
+	row             func(int) []value
+	next, count     int
+	binary, unusual bool
+	buffer, unread  []byte
 }
 
 func (r *copyReader) Read(p []byte) (int, error) {
 	if len(r.unread) == 0 {
 		for r.buffer = r.buffer[:0]; len(r.buffer) < len(p)*7/8 && r.next < r.count; r.next++ {
-			r.buffer = r.appendRow(r.buffer, r.row(r.next))
+			if !r.binary {
+				r.buffer = r.appendText(r.buffer, r.row(r.next))
+			} else if r.buffer = r.appendBinary(r.buffer, r.row(r.next)); r.unusual {
+				return 0, errUnusualSpelling
+			}
 		}
 		if r.unread = r.buffer; len(r.unread) == 0 {
 			return 0, io.EOF
@@ -43,7 +62,7 @@ func (r *copyReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (r *copyReader) appendRow(dst []byte, values []value) []byte {
+func (r *copyReader) appendText(dst []byte, values []value) []byte {
 	for i := range r.columns {
 		column, v := r.columns[i].column, values[r.columns[i].value]
 		switch {
@@ -57,5 +76,19 @@ func (r *copyReader) appendRow(dst []byte, values []value) []byte {
 		dst = append(dst, '\t')
 	}
 	dst[len(dst)-1] = '\n'
+	return dst
+}
+
+func (r *copyReader) appendBinary(dst []byte, values []value) []byte {
+	dst = binary.BigEndian.AppendUint16(dst, uint16(len(r.columns)))
+	for i := range r.columns {
+		ok := true
+		if v := values[r.columns[i].value]; v.kind == format.Null {
+			dst = append(dst, binaryNull...)
+		} else {
+			dst, ok = r.columns[i].binary.appendField(dst, r.batch.text[v.start:v.end])
+		}
+		r.unusual = r.unusual || !ok
+	}
 	return dst
 }

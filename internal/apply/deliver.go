@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
@@ -14,7 +15,7 @@ import (
 
 // Deliver implements pipe.Sink.
 func (a *applier) Deliver(ctx context.Context, next *pipe.Batch[*batch]) (_ pipe.Report, err error) {
-	a.batch, a.committed = next.Lines, format.Ledger{}
+	a.batch, a.backlog, a.committed = next.Lines, next.Full && time.Since(a.lastFlush) < 2*time.Second, format.Ledger{}
 	transactions := next.Transactions
 	if transactions[0].Continued {
 		if err = a.continueLarge(ctx, transactions[0]); err != nil {
@@ -69,20 +70,27 @@ func (a *applier) continueLarge(ctx context.Context, piece pipe.Transaction) err
 	return a.explain(err, piece)
 }
 
-// apply tries the fast path, and then the plain one on a fresh view of the catalog.
+// apply tries one path after another, each on a fresh view of the catalog.
 func (a *applier) apply(ctx context.Context, transactions []pipe.Transaction) error {
 	ctx = context.WithoutCancel(ctx) // a signal lets the batch finish
-	err := a.attempt(ctx, transactions, !a.config.Plain)
-	if err == nil || postgres.Transient(err) || a.conn.IsClosed() {
-		return err
+	path := inStepPath
+	if a.config.Plain {
+		path = plainPath
 	}
-	slog.Debug("taking the plain path", "cause", err)
-	a.forgetTables()
-	return a.attempt(ctx, transactions, false)
+	for stale := true; ; stale = false {
+		err := a.attempt(ctx, transactions, path)
+		if err == nil || postgres.Transient(err) || a.conn.IsClosed() || path == plainPath && !stale {
+			return err
+		}
+		slog.Debug("starting the batch over", "cause", err)
+		if a.forgetTables(); !errors.Is(err, errUnusualSpelling) {
+			path = min(path+1, plainPath)
+		}
+	}
 }
 
 // attempt leaves no trace if it fails.
-func (a *applier) attempt(ctx context.Context, transactions []pipe.Transaction, fast bool) (err error) {
+func (a *applier) attempt(ctx context.Context, transactions []pipe.Transaction, path path) (err error) {
 	undo := "ROLLBACK"
 	if transactions[0].Continued {
 		undo = "ROLLBACK TO piece; RELEASE piece"
@@ -91,7 +99,7 @@ func (a *applier) attempt(ctx context.Context, transactions []pipe.Transaction, 
 		a.open, err = a.begin(ctx, transactions)
 	}
 	if err == nil {
-		err = a.write(ctx, a.open.changes(a.batch, transactions), fast)
+		err = a.write(ctx, a.open.changes(a.batch, transactions), path)
 	}
 	switch {
 	case err != nil:

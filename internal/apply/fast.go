@@ -13,8 +13,7 @@ import (
 // fewChanges are sent faster in the pipeline than by COPY or as sets.
 const fewChanges = 8
 
-// byTable is the fast path. It assumes a target that is in step with the source:
-// where it is not, a row count or a unique index says so, and the caller starts over.
+// byTable is the fast path. Where its assumptions fail, a row count or a unique index says so, and the caller starts over.
 func (w *writer) byTable(ctx context.Context, changes []change) error {
 	for _, group := range groupByTable(changes) {
 		if err := w.writeTable(ctx, group); err != nil {
@@ -29,15 +28,25 @@ func groupByTable(changes []change) [][]change {
 	if !slices.ContainsFunc(changes, func(c change) bool { return c.shape.binding.table != first }) {
 		return [][]change{changes}
 	}
-	var groups [][]change
-	places := map[*table]int{}
+	var tables []*table
+	counts := map[*table]*int{}
 	for _, c := range changes {
-		at, seen := places[c.shape.binding.table]
-		if !seen {
-			at = len(groups)
-			places[c.shape.binding.table], groups = at, append(groups, nil)
+		t := c.shape.binding.table
+		if counts[t] == nil {
+			counts[t], tables = new(int), append(tables, t)
 		}
-		groups[at] = append(groups[at], c)
+		*counts[t]++
+	}
+	// Each count becomes the place of its table's next change.
+	sorted, groups, start := make([]change, len(changes)), make([][]change, len(tables)), 0
+	for i, t := range tables {
+		groups[i] = sorted[start : start+*counts[t]]
+		*counts[t], start = start, start+*counts[t]
+	}
+	for _, c := range changes {
+		next := counts[c.shape.binding.table]
+		sorted[*next] = c
+		*next++
 	}
 	return groups
 }
@@ -47,11 +56,12 @@ func (w *writer) writeTable(ctx context.Context, changes []change) error {
 	if len(changes) < fewChanges || first.action == format.Insert && len(first.binding.row) == 0 {
 		return w.inOrder(ctx, changes)
 	}
-	if first.action == format.Insert && !slices.ContainsFunc(changes, func(c change) bool { return c.shape != first }) {
+	mayCopy := w.path == inStepPath || first.binding.key == noKey
+	if mayCopy && first.action == format.Insert && !slices.ContainsFunc(changes, func(c change) bool { return c.shape != first }) {
 		return w.copyIn(ctx, first.binding.table, first.binding.row, len(changes), func(i int) []value { return w.batch.valuesOf(&changes[i]) })
 	}
-	if collapsed, safe := collapse(w.batch, changes); safe {
-		return w.writeOutcomes(ctx, collapsed, changes[0])
+	if w.collapser.collapse(w.batch, changes) && (w.path == inStepPath || !w.collapser.moves) {
+		return w.writeOutcomes(ctx, &w.collapser, changes[0])
 	}
 	return w.inOrder(ctx, changes)
 }
@@ -68,21 +78,37 @@ func (w *writer) writeOutcomes(ctx context.Context, c *collapser, blame change) 
 		}
 	}
 	// A key that is spelled in two ways, such as 1.0 and 1.00, shows here as a row not found.
-	if err := w.queueSet(ctx, newSetStatement(c.table, c.keySlots(func(i int, _ slot) int { return i }), nil), deleted, expectation{existing, blame}); err != nil {
+	if err := w.queueSet(ctx, newSetStatement(c.table, c.keySlots(func(i int, _ slot) int { return i }), nil, nil), deleted, expectation{existing, blame}); err != nil {
 		return err
 	}
 	key := c.keySlots(func(_ int, v slot) int { return v.index })
 	for _, group := range c.rowsByColumns(false) {
-		if err := w.queueSet(ctx, newSetStatement(c.table, key, withoutKey(group.columns, key)), group.rows, expectation{len(group.rows), blame}); err != nil {
+		if err := w.writeRows(ctx, key, group, blame); err != nil {
 			return err
 		}
 	}
 	for _, group := range c.rowsByColumns(true) {
-		if err := w.copyIn(ctx, c.table, group.columns, len(group.rows), func(i int) []value { return group.rows[i] }); err != nil {
+		var err error
+		if w.path == inStepPath {
+			err = w.copyIn(ctx, c.table, group.columns, len(group.rows), func(i int) []value { return group.rows[i] })
+		} else {
+			err = w.writeRows(ctx, key, group, blame)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// writeRows updates the rows, and on the upsert path inserts those that it may. Every row must be one or the other.
+func (w *writer) writeRows(ctx context.Context, key []slot, group *rowGroup, blame change) error {
+	t, mayInsert := w.collapser.table, w.path == upsertPath && group.mayInsert
+	var insert []slot
+	if mayInsert {
+		insert = group.columns
+	}
+	return w.queueSet(ctx, newSetStatement(t, key, withoutKey(group.columns, key), insert), group.rows, expectation{len(group.rows), blame})
 }
 
 // withoutKey leaves out the key, which an update in a set never changes, unless nothing else could be set.
@@ -127,6 +153,8 @@ func (c *collapser) keySlots(place func(int, slot) int) []slot {
 type rowGroup struct {
 	columns []slot
 	rows    [][]value
+	// mayInsert means that each row is inserted, or complete.
+	mayInsert bool
 }
 
 func (c *collapser) rowsByColumns(inserts bool) (groups []*rowGroup) {
@@ -142,7 +170,7 @@ func (c *collapser) rowsByColumns(inserts bool) (groups []*rowGroup) {
 		}
 		group := byMask[string(mask)]
 		if group == nil {
-			group = &rowGroup{}
+			group = &rowGroup{mayInsert: true}
 			for i, v := range o.row {
 				if v.present {
 					group.columns = append(group.columns, slot{column: c.table.Columns[i], value: i})
@@ -150,7 +178,7 @@ func (c *collapser) rowsByColumns(inserts bool) (groups []*rowGroup) {
 			}
 			byMask[string(mask)], groups = group, append(groups, group)
 		}
-		group.rows = append(group.rows, o.row)
+		group.rows, group.mayInsert = append(group.rows, o.row), group.mayInsert && !o.needsRow
 	}
 	return groups
 }

@@ -11,8 +11,8 @@ import (
 
 // writer sends statements in a pipeline, and checks their row counts.
 type writer struct {
-	conn    *pgx.Conn
-	batch   *batch
+	*applier
+	path    path
 	queued  pgx.Batch
 	expects []expectation
 }

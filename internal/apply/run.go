@@ -5,6 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"os"
+	"runtime/debug"
+	"time"
+	"unsafe"
 
 	"github.com/jackc/pgx/v5"
 
@@ -41,7 +46,10 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	a := &applier{config: config, target: target}
+	a := &applier{config: config, target: target, lastFlush: time.Now(), textOnly: map[pattern.Name]bool{}, unflushed: format.Ledger{}}
+	if os.Getenv("GOMEMLIMIT") == "" { // or garbage may grow as large as the batches
+		debug.SetMemoryLimit(32<<20 + 7*int64(config.BatchBytes))
+	}
 	defer a.disconnect()
 	defer a.tally.Log()
 	return pipe.Feed(ctx, config.Input, config.BatchBytes, a)
@@ -49,24 +57,32 @@ func Run(ctx context.Context, config Config) error {
 
 // applier is the sink.
 type applier struct {
-	config Config
-	target *pgx.ConnConfig
-	conn   *pgx.Conn
-	tables map[pattern.Name]*table
-	tally  pipe.Tally
-	shapes shapes
-	batch  *batch // the one being applied
+	config     Config
+	target     *pgx.ConnConfig
+	conn       *pgx.Conn
+	tables     map[pattern.Name]*table
+	tally      pipe.Tally
+	shapes     shapes
+	collapser  collapser
+	copyBuffer []byte
+	// textOnly tables have had a value that COPY BINARY could not be given.
+	textOnly map[pattern.Name]bool
+	batch    *batch // the one being applied
 
 	// open is the target transaction in progress. It outlasts a batch only for a source transaction that does.
 	open      *targetTransaction
-	committed format.Ledger // since the last report
+	committed format.Ledger // and flushed, since the last report
+	// Under a backlog, commits do not wait for the disk. They are unflushed, and not acknowledged, until one does.
+	backlog   bool
+	lastFlush time.Time
+	unflushed format.Ledger
 }
 
 // session makes rows arrive as they are, with no triggers, rules or foreign key checks, and commits durable.
 // Rows are found by key; a plan made while a table was small must not scan it once it is large.
 const session = `SELECT set_config('session_replication_role', 'replica', false) WHERE current_setting('session_replication_role') <> 'replica';
 SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
-SET default_transaction_read_only = off; SET enable_seqscan = off; SET max_parallel_workers_per_gather = 0`
+SET default_transaction_read_only = off; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET max_parallel_workers_per_gather = 0`
 
 func (a *applier) connect(ctx context.Context) (err error) {
 	if a.conn != nil && !a.conn.IsClosed() {
@@ -83,8 +99,25 @@ func (a *applier) connect(ctx context.Context) (err error) {
 	if err == nil && !a.config.NoPosition {
 		err = store.Install(ctx, a.conn)
 	}
+	if err == nil {
+		err = a.checkNothingLost(ctx)
+	}
 	if err != nil {
 		a.disconnect()
+	}
+	return err
+}
+
+// checkNothingLost notices that the target crashed with commits unflushed. The source still has them.
+func (a *applier) checkNothingLost(ctx context.Context) error {
+	if len(a.unflushed) == 0 {
+		return nil
+	}
+	stored, err := store.Positions(ctx, a.conn)
+	for origin, stamp := range a.unflushed {
+		if err == nil && stored[origin].Position < stamp.Position {
+			return fault.Restart(fmt.Errorf("the target has crashed, and is back at %s of %s", stored[origin].Position, origin))
+		}
 	}
 	return err
 }
@@ -96,24 +129,45 @@ func (a *applier) disconnect() {
 }
 
 // NewLines implements pipe.Sink.
-func (a *applier) NewLines() *batch { return &batch{shapes: &a.shapes} }
+func (a *applier) NewLines() *batch {
+	// Memory counts only once it is touched, and growing would leave copies behind.
+	room := min(a.config.BatchBytes, 16<<20) * 9 / 8
+	return &batch{shapes: &a.shapes, text: make([]byte, 0, room), values: make([]value, 0, room/int(unsafe.Sizeof(value{})))}
+}
 
 // Holds implements pipe.Sink.
 func (a *applier) Holds(ctx context.Context, _ string) (pipe.Report, error) {
 	var held format.Ledger
 	err := fault.Retry(ctx, postgres.Transient, func() (err error) {
-		if err = a.connect(ctx); err == nil && !a.config.NoPosition {
-			held, err = store.Positions(ctx, a.conn)
+		if err = a.connect(ctx); err != nil || a.config.NoPosition {
+			return err
+		}
+		if held, err = store.Positions(ctx, a.conn); err == nil && len(held) > 0 {
+			maps.Copy(a.unflushed, held) // an applier that was killed may have left them so
 		}
 		return err
 	})
-	return reportOf(held), err
+	return pipe.Report{Held: pipe.Stamps(held)}, err
 }
 
-// Tick implements pipe.Sink.
-func (a *applier) Tick(context.Context) (pipe.Report, error) { return pipe.Report{}, nil }
+// Tick implements pipe.Sink. It flushes the commits that a backlog left unflushed.
+func (a *applier) Tick(ctx context.Context) (pipe.Report, error) {
+	if len(a.unflushed) == 0 || !a.conn.IsClosed() && a.conn.PgConn().TxStatus() != 'I' {
+		return pipe.Report{}, nil
+	}
+	if err := fault.Retry(ctx, postgres.Transient, func() error {
+		if err := a.connect(ctx); err != nil {
+			return err
+		}
+		return store.Flush(context.WithoutCancel(ctx), a.conn)
+	}); err != nil {
+		return pipe.Report{}, err
+	}
+	defer clear(a.unflushed)
+	return reportOf(a.unflushed), nil
+}
 
-// reportOf calls safe all that is held, since commits are flushed.
+// reportOf is for positions that are flushed.
 func reportOf(ledger format.Ledger) pipe.Report {
 	stamps := pipe.Stamps(ledger)
 	return pipe.Report{Held: stamps, Safe: stamps}

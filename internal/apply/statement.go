@@ -167,20 +167,30 @@ func (s *statement) sameRow(match []slot, byValue func(slot) bool) string {
 		join(byText, ", ", storedValue), join(byText, ", ", s.value))), " AND ")
 }
 
-// newSetStatement updates row in, or if it is nil deletes, each of a set of rows found by key.
-// A row whose identity column would change is not found, and so sends the batch down the plain path.
-func newSetStatement(t *table, key, row []slot) *statement {
+// newSetStatement updates row in, or if it is nil deletes, each of a set of rows found by key; and gives
+// the columns of insert to a row that is not found. A row whose identity column would change is not
+// found, and so fails, by the row count or on its key.
+func newSetStatement(t *table, key, row, insert []slot) *statement {
 	s := &statement{table: t, set: true, numbers: map[int]int{}}
 	settable, fixed := splitSettable(row)
-	head := "DELETE FROM " + t.only() + " t USING"
+	s.sql = "DELETE FROM " + t.only() + " t USING s"
 	if row != nil {
-		head = "UPDATE " + t.only() + " t SET " + join(settable, ", ", s.assign) + " FROM"
+		s.sql = "UPDATE " + t.only() + " t SET " + join(settable, ", ", s.assign) + " FROM s"
 	}
-	where := join(slices.Concat(key, fixed), " AND ", s.equal)
-	arrays, names := make([]string, len(s.parameters)), make([]string, len(s.parameters))
-	for i := range s.parameters {
-		arrays[i], names[i] = fmt.Sprintf("$%d::text[]", i+1), fmt.Sprintf("c%d", i+1)
+	if s.sql += " WHERE " + join(slices.Concat(key, fixed), " AND ", s.equal); insert != nil {
+		s.sql = ", updated AS (" + s.sql + " RETURNING 1), inserted AS (" + s.insert(insert, s.value) + " FROM s WHERE NOT EXISTS (SELECT FROM " +
+			t.only() + " t WHERE " + join(key, " AND ", s.equal) + ") RETURNING 1) SELECT FROM updated UNION ALL SELECT FROM inserted"
 	}
-	s.sql = fmt.Sprintf("%s unnest(%s) s (%s) WHERE %s", head, strings.Join(arrays, ", "), strings.Join(names, ", "), where)
+	// In key order, neighbouring rows find their pages in cache.
+	s.sql = "WITH s AS (SELECT * FROM " + s.rows() + " ORDER BY " + join(key, ", ", s.value) + ") " + s.sql
 	return s
+}
+
+// rows is the FROM item that gives a set's values, and each row's number n. It must be written after all of them.
+func (s *statement) rows() string {
+	var arrays, names []string
+	for i := range s.parameters {
+		arrays, names = append(arrays, fmt.Sprintf("$%d::text[]", i+1)), append(names, fmt.Sprintf("c%d", i+1))
+	}
+	return fmt.Sprintf("unnest(%s) WITH ORDINALITY s (%s, n)", strings.Join(arrays, ", "), strings.Join(names, ", "))
 }

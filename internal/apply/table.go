@@ -54,6 +54,7 @@ type column struct {
 
 	index  int // in Columns
 	quoted string
+	binary binaryEncoder // nil if only the server can read the type
 }
 
 type keyColumn struct {
@@ -87,7 +88,7 @@ func (a *applier) table(ctx context.Context, name pattern.Name) (*table, error) 
 		return nil, err
 	}
 	for i, c := range t.Columns {
-		c.index, c.quoted, t.byName[c.Name] = i, postgres.Ident(c.Name), c
+		c.index, c.quoted, c.binary, t.byName[c.Name] = i, postgres.Ident(c.Name), binaryEncoders[c.TypeOID], c
 	}
 	t.fingerprint, a.tables[name] = fingerprints[0], t
 	return t, nil

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -105,16 +106,24 @@ func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) e
 	for _, origin := range tx.moved {
 		store.SavePosition(&queries, tx.ledger[origin])
 	}
+	unpositioned := a.config.NoPosition || slices.ContainsFunc(transactions, func(t pipe.Transaction) bool { return t.Stamp.Origin == "" })
+	flushed := unpositioned || !a.backlog && len(tx.moved) > 0
+	if !flushed {
+		queries.Queue("SET LOCAL synchronous_commit = off")
+	}
 	queries.Queue("COMMIT")
 	if err := a.conn.SendBatch(ctx, &queries).Close(); err != nil {
-		unpositioned := a.config.NoPosition || slices.ContainsFunc(transactions, func(t pipe.Transaction) bool { return t.Stamp.Origin == "" })
 		if unpositioned && a.conn.IsClosed() { // trying again could apply them twice
 			return fault.Fixf("see whether the target has them, then replay what it lacks",
 				"the connection was lost while committing the lines from %s on, which have no position to tell the outcome by: %v", transactions[0].At, err)
 		}
 		return err
 	}
-	maps.Copy(a.committed, tx.ledger)
+	if maps.Copy(a.unflushed, tx.ledger); flushed && (len(tx.moved) > 0 || a.config.NoPosition) {
+		maps.Copy(a.committed, a.unflushed)
+		clear(a.unflushed)
+		a.lastFlush = time.Now()
+	}
 	for _, stamp := range tx.started {
 		pipe.LogStart(stamp)
 	}

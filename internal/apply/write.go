@@ -7,8 +7,20 @@ import (
 	"github.com/walpipe/walpipe/format"
 )
 
+// path is a way to write changes. All end in the same rows; each takes over where the one before fails.
+type path int
+
+const (
+	// inStepPath assumes that inserted keys are new and updated ones exist, as on a target that is in step with its source.
+	inStepPath path = iota
+	// upsertPath writes sets too, but lets any complete row either exist or not.
+	upsertPath
+	// plainPath is one statement for each change, in order. It defines what the changes mean.
+	plainPath
+)
+
 // write applies changes inside the open transaction.
-func (a *applier) write(ctx context.Context, changes []change, fast bool) error {
+func (a *applier) write(ctx context.Context, changes []change, path path) error {
 	var tables []*table
 	seen := map[*table]bool{}
 	for i := range changes {
@@ -23,9 +35,9 @@ func (a *applier) write(ctx context.Context, changes []change, fast bool) error 
 			seen[bound.table], tables = true, append(tables, bound.table)
 		}
 	}
-	w := &writer{conn: a.conn, batch: a.batch}
+	w := &writer{applier: a, path: path}
 	writeRows := w.inOrder
-	if fast && independent(tables) {
+	if path != plainPath && independent(tables) {
 		writeRows = w.byTable
 	}
 	// A TRUNCATE divides the changes; the tables of one are truncated together, as foreign keys demand.

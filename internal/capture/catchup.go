@@ -1,30 +1,20 @@
 package capture
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
-	"time"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/walpipe/walpipe/format"
-	"github.com/walpipe/walpipe/internal/postgres"
-	"github.com/walpipe/walpipe/internal/publication"
 )
 
-const (
-	// smallBacklog is read faster by simply streaming it.
-	smallBacklog = 4 << 20
-	// stallLimit is how long a blocked reader may keep a step's snapshot and temporary file on the server.
-	stallLimit = time.Minute
-)
-
-var errTooLarge = errors.New("a transaction may be too large for the server's temporary file")
+// smallBacklog is read faster by simply streaming it.
+const smallBacklog = 4 << 20
 
 // catchUp reads a backlog through the SQL decoding functions, which send in bulk where the
 // replication protocol makes a system call for each message. They consume what they
@@ -37,11 +27,8 @@ func (s *session) catchUp(ctx context.Context) error {
 	if err != nil || !s.worthAStep(end) {
 		return err
 	}
-	conn, err := dialReplication(ctx, s.catalog.source)
-	if err == nil {
-		defer conn.hangUp()
-		err = (&stepper{session: s, copy: conn, copyName: publication.TemporaryName(conn.PID())}).run(ctx, end)
-	}
+	slog.Info("catching up", "slot", s.slot, "position", s.lines.reached().String(), "behind_mib", uint64(end-s.lines.reached())>>20)
+	err = s.stepThrough(ctx, end)
 	if err == nil || errors.Is(err, errReached) || ctx.Err() != nil {
 		return errors.Join(err, ctx.Err())
 	}
@@ -68,101 +55,49 @@ func (s *session) worthAStep(end format.LSN) bool {
 	return end > s.lines.reached()+smallBacklog || end > s.lines.reached() && s.config.CatchUp == "always"
 }
 
-// stepper decodes one range of WAL after another.
-type stepper struct {
-	*session
-	copy     *replicationConn
-	copyName string
-}
-
-func (s *stepper) run(ctx context.Context, end format.LSN) error {
-	slog.Info("catching up", "slot", s.slot, "position", s.lines.reached().String(), "behind_mib", uint64(end-s.lines.reached())>>20)
-	if err := s.copySlot(ctx); err != nil {
+// stepThrough decodes one range of WAL after another. The server builds a step's whole answer
+// before it sends any, so a short first step runs beside the second, to give the sink work early.
+func (s *session) stepThrough(ctx context.Context, end format.LSN) error {
+	from, largest := s.lines.reached(), format.LSN(s.config.CatchUpMiB)<<20
+	main, err := s.newStepper(ctx)
+	if err != nil {
 		return err
 	}
-	largest := format.LSN(s.config.CatchUpMiB) << 20
-	for last := false; !last; {
-		upTo := min(end, s.lines.reached()+largest)
-		if err := s.step(ctx, upTo, 4*largest); err != nil {
-			return err
+	defer main.conn.hangUp()
+	head := (end - from) / 2
+	if s.out.HasSink() { // which has work of its own to start on
+		head = (end - from) / 4
+	}
+	if head = min(head, largest); head > smallBacklog {
+		if opener, err := s.newStepper(ctx); err == nil { // it can do without, if slots are scarce
+			var running errgroup.Group
+			running.Go(func() error {
+				defer opener.conn.hangUp()
+				return opener.step(ctx, from, from+head)
+			})
+			main.turn = sync.OnceValue(running.Wait)
+			return main.stepThrough(ctx, from+head, end)
 		}
-		if upTo == end {
+	}
+	return main.stepThrough(ctx, from, end)
+}
+
+func (s *stepper) stepThrough(ctx context.Context, from, end format.LSN) (err error) {
+	largest := format.LSN(s.config.CatchUpMiB) << 20
+	for from < end {
+		upTo := min(end, from+largest)
+		if err := s.step(ctx, from, upTo); err != nil {
+			return cmp.Or(s.turn(), err)
+		}
+		if from = upTo; from == end {
 			// Another round is worth its cost only for a good deal more.
-			var err error
-			if end, err = s.backlogEnd(ctx); err != nil {
+			if end, err = s.backlogEnd(ctx); err != nil || end <= from+max(smallBacklog, largest/4) {
 				return err
 			}
-			last = end <= s.lines.reached()+max(smallBacklog, largest/4)
 		}
 		if s.config.Slot != "" && s.safe() > s.confirmed+4*largest {
 			s.advanceSlot(ctx)
 		}
 	}
 	return nil
-}
-
-func (s *stepper) copySlot(ctx context.Context) error {
-	name := postgres.Literal(s.copyName)
-	confirmed, err := s.copy.value(ctx, "SELECT lsn FROM pg_copy_logical_replication_slot("+postgres.Literal(s.slot)+", "+name+", true)")
-	if err != nil {
-		return err
-	}
-	from := s.lines.reached()
-	switch start, err := format.ParseLSN(string(confirmed)); {
-	case err != nil:
-		return err
-	case start > from:
-		return fmt.Errorf("another reader has advanced slot %s", s.slot)
-	case start < from:
-		return s.copy.exec(ctx, fmt.Sprintf("SELECT pg_replication_slot_advance(%s, '%s')", name, from))
-	}
-	return nil
-}
-
-// step writes the transactions that commit before upTo. The server builds the whole
-// answer first, so the step is refused if they can span more WAL than widest.
-func (s *stepper) step(ctx context.Context, upTo, widest format.LSN) error {
-	if err := s.catalog.use(ctx, func(conn *pgx.Conn) error {
-		slot, err := publication.FindSlot(ctx, conn, s.copyName)
-		if err == nil && (slot == nil || upTo-slot.Restart > max(widest, 256<<20)) {
-			return errTooLarge
-		}
-		return errors.Join(err, awaitDecodable(ctx, conn, upTo))
-	}); err != nil {
-		return err
-	}
-	stalled := time.AfterFunc(stallLimit, func() { _ = s.copy.Conn().Close() })
-	defer stalled.Stop()
-	s.copy.read = func(socket io.Reader, p []byte) (int, error) {
-		stalled.Stop()
-		defer stalled.Reset(stallLimit)
-		return socket.Read(p)
-	}
-	defer func() { s.copy.read = nil }()
-
-	err := s.copy.copyOut(ctx, fmt.Sprintf(`COPY (SELECT lsn, data FROM pg_logical_slot_get_binary_changes(%s, '%s', NULL,
-		'proto_version', '1', 'messages', 'true', 'publication_names', %s)) TO STDOUT (FORMAT binary)`,
-		postgres.Literal(s.copyName), upTo, postgres.Literal(publication.Option(s.publications))),
-		func(row []byte) error { return s.handleRow(ctx, row) })
-	if err == nil && s.copy.skipped == nil {
-		err = s.lines.passed(upTo)
-	}
-	return errors.Join(err, s.copy.skipped, s.out.Flush())
-}
-
-// binaryCopyHeader comes in one message with the first row.
-const binaryCopyHeader = "PGCOPY\n\xff\r\n\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00"
-
-func (s *stepper) handleRow(ctx context.Context, row []byte) error {
-	const lsnAt, dataAt = 2 + 4, 2 + 4 + 8 + 4 // a field count, and a length before each field
-	row = bytes.TrimPrefix(row, []byte(binaryCopyHeader))
-	switch {
-	case s.copy.skipped != nil:
-		return s.copy.skipped
-	case string(row) == "\xff\xff":
-		return nil
-	case len(row) < dataAt || int(binary.BigEndian.Uint32(row[dataAt-4:])) != len(row)-dataAt:
-		return unexpected("COPY row", len(row))
-	}
-	return s.lines.translate(ctx, format.LSN(binary.BigEndian.Uint64(row[lsnAt:])), row[dataAt:])
 }

@@ -31,6 +31,7 @@ type translator struct {
 	tables  map[uint32]*table
 	// open is the position of the transaction that the server is sending, or 0. It is written from its first change on.
 	open      format.LSN
+	clock     format.Clock
 	header    format.Header
 	rowHeader format.Header
 
@@ -92,7 +93,7 @@ func (t *translator) translate(ctx context.Context, lsn format.LSN, data []byte)
 }
 
 func (t *translator) setHeader(xid uint32, committed time.Time, lsn format.LSN) {
-	t.header = format.Header{XID: xid, Timestamp: format.AppendTimestamp(t.header.Timestamp[:0], committed), LSN: lsn}
+	t.header = format.Header{XID: xid, Timestamp: t.clock.Timestamp(committed), LSN: lsn}
 	if t.withXID {
 		t.rowHeader.XID = xid
 	}

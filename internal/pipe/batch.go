@@ -22,6 +22,8 @@ type Lines[Self any] interface {
 type Batch[L Lines[L]] struct {
 	Transactions []Transaction
 	Lines        L
+	// Full means that the input is ahead of the sink.
+	Full bool
 }
 
 // Transaction is a source transaction, or the piece of a large one that fits in a batch.
@@ -87,6 +89,7 @@ func (b *batcher[L]) full() bool {
 // take returns the batch, and keeps an unfinished transaction back unless that is all there is.
 func (b *batcher[L]) take() *Batch[L] {
 	last := *b.last()
+	b.filling.Full = b.full()
 	b.cut, b.filling = b.filling, b.cut
 	b.filling.Transactions = b.filling.Transactions[:0]
 	b.filling.Lines.Truncate(0)

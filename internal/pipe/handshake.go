@@ -14,7 +14,7 @@ import (
 
 const (
 	// Brief is how long a source waits for a sink whose lateness only costs re-reading.
-	Brief = 50 * time.Millisecond
+	Brief = 15 * time.Millisecond
 
 	greetingWait = 5 * time.Second
 	// lastCall is how long after opening a short run still expects a sink.

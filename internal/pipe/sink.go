@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -15,7 +16,7 @@ type Sink[L Lines[L]] interface {
 	Deliver(ctx context.Context, batch *Batch[L]) (Report, error)
 	// Holds says where a source should resume: for one origin, or for all if it is empty.
 	Holds(ctx context.Context, origin string) (Report, error)
-	// Tick is called every second.
+	// Tick is called every second that the sink is idle, and at the end.
 	Tick(ctx context.Context) (Report, error)
 }
 
@@ -45,6 +46,11 @@ func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sin
 	f := feeder[L]{in: in, batches: batches, sink: sink}
 	defer f.hangUp()
 	err := f.run(ctx)
+	if errors.Is(err, errEnded) || errors.Is(err, context.Canceled) {
+		last, lastErr := sink.Tick(ctx)
+		f.tell(last)
+		err = cmp.Or(lastErr, err)
+	}
 	if errors.Is(err, errEnded) {
 		f.tell(Report{Done: true})
 		return nil

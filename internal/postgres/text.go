@@ -23,6 +23,9 @@ var (
 	copyUnescapes = [256]byte{'\\': '\\', 'n': '\n', 'r': '\r', 't': '\t', 'b': '\b', 'f': '\f', 'v': '\v'}
 )
 
+// BinaryCopyHeader starts COPY's binary format. The server sends it in one message with the first row.
+const BinaryCopyHeader = "PGCOPY\n\xff\r\n\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00"
+
 // CopyNull is NULL in COPY's text format.
 const CopyNull = `\N`
 

@@ -39,3 +39,9 @@ func SavePosition(batch *pgx.Batch, s format.Stamp) {
 		SET position = excluded.position, timeline = excluded.timeline, filter = excluded.filter, applied_at = excluded.applied_at`,
 		s.Origin, s.Position.String(), string(s.Timeline), s.Filter)
 }
+
+// Flush returns once every commit so far is on disk, by making one more.
+func Flush(ctx context.Context, conn *pgx.Conn) error {
+	_, err := conn.Exec(ctx, "UPDATE walpipe.version SET version = version")
+	return err
+}

@@ -102,13 +102,12 @@ func (e *emitter) Begin(first *format.Line, at pipe.Place) error {
 }
 
 func (e *emitter) Add(line *format.Line, _ pipe.Place) error {
-	header := line.Header()
 	switch filtered := e.id != ""; {
 	case e.skipping || filtered && line.Action.ChangesTable() && !e.takes(line):
 	case filtered && line.Action == format.Begin:
-		e.out.Buffer = format.AppendBegin(e.out.Buffer, &header, &e.current)
+		e.out.Buffer = format.AppendBegin(e.out.Buffer, new(line.Header()), &e.current)
 	case filtered && line.Action == format.Message && line.Stamp.Origin != "":
-		e.out.Buffer = format.AppendMessage(e.out.Buffer, &header, &e.current, false, line.Prefix, line.Content)
+		e.out.Buffer = format.AppendMessage(e.out.Buffer, new(line.Header()), &e.current, false, line.Prefix, line.Content)
 	default:
 		e.out.Buffer = append(append(e.out.Buffer, line.Raw...), '\n')
 	}

@@ -87,6 +87,9 @@ func (s *subscriber) handle(message jetstream.Msg, meta *jetstream.MsgMetadata) 
 	case err != nil:
 		err = refusal{fmt.Errorf("%s: %w", name, err)}
 	default:
+		s.subjects[message.Subject()] = true
+		// natspub has checked the rows. They are checked again where a bad one could stop the sink for other origins.
+		s.decoder.SkimRows = s.id == "" && len(s.subjects) == 1
 		err = s.assemble(message.Subject(), envelope, message.Data(), name)
 	}
 	if _, refused := errors.AsType[refusal](err); refused {

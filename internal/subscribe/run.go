@@ -53,9 +53,10 @@ type subscriber struct {
 	// until is the last sequence to read with --until.
 	until uint64
 	// last is the newest message that was read; runs holds the unfinished transactions up to it, by subject.
-	last    broker.Stored
-	runs    map[string]*run
-	refused int
+	last     broker.Stored
+	runs     map[string]*run
+	refused  int
+	subjects map[string]bool // all that have been seen
 }
 
 // Run writes the stream to stdout until ctx ends or config.Until is reached.
@@ -72,7 +73,7 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 	if err != nil {
 		return err
 	}
-	s := &subscriber{config: config, dialer: dialer, emitter: newEmitter(ctx, out, filter, config.From.LSN), runs: map[string]*run{}}
+	s := &subscriber{config: config, dialer: dialer, emitter: newEmitter(ctx, out, filter, config.From.LSN), runs: map[string]*run{}, subjects: map[string]bool{}}
 	err = fault.Retry(ctx, broker.Transient, func() error { return s.attempt(ctx) })
 	s.sayUnmatched()
 	if err == nil || ctx.Err() != nil {

@@ -33,6 +33,7 @@ func (s *subscriber) seek(ctx context.Context, stream *broker.Stream) (uint64, e
 	}
 	start := state.LastSeq + 1
 	for _, subject := range subjects {
+		s.subjects[subject] = true
 		from, err := s.seekSubject(ctx, stream, subject)
 		if err != nil {
 			return 0, err
