@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/store"
 )
 
 // binding is a shape fitted to the target's table.
@@ -50,6 +51,11 @@ func (a *applier) bind(ctx context.Context, s *shape) (*binding, error) {
 	identity, err := t.place(s.identity, len(s.columns))
 	if err != nil {
 		return nil, err
+	}
+	if a.node.Role == store.Worker && !a.config.NoPosition {
+		if err := t.checkSameColumns(s); err != nil {
+			return nil, err
+		}
 	}
 	b := &binding{table: t, action: s.action, key: noKey, complete: true}
 	writable := 0

@@ -79,11 +79,11 @@ func (a *applier) apply(ctx context.Context, transactions []pipe.Transaction) er
 	}
 	for stale := true; ; stale = false {
 		err := a.attempt(ctx, transactions, path)
-		if err == nil || postgres.Transient(err) || a.conn.IsClosed() || path == plainPath && !stale {
+		if err == nil || postgres.Transient(err) || a.conn.IsClosed() || fault.IsClassified(err) || path == plainPath && !stale {
 			return err
 		}
 		slog.Debug("starting the batch over", "cause", err)
-		if a.forgetTables(); !errors.Is(err, errUnusualSpelling) {
+		if !errors.Is(err, errUnusualSpelling) {
 			path = min(path+1, plainPath)
 		}
 	}
@@ -116,6 +116,7 @@ func (a *applier) attempt(ctx context.Context, transactions []pipe.Transaction, 
 
 // undo closes the connection if it must, which undoes everything.
 func (a *applier) undo(ctx context.Context, sql string) {
+	a.forgetTables() // they may have been described after a migration that is now undone
 	if a.conn.PgConn().Exec(ctx, sql).Close() != nil {
 		a.disconnect()
 	}

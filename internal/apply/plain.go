@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 type writer struct {
 	*applier
 	path    path
+	written map[*table]bool // since the last finish
 	queued  pgx.Batch
 	expects []expectation
 }
@@ -59,9 +61,11 @@ func (w *writer) flush(ctx context.Context) (err error) {
 	return results.Close()
 }
 
-func (w *writer) finish(ctx context.Context, tables []*table) error {
-	if len(tables) > 0 {
-		checkUnchanged(&w.queued, tables)
+// finish sends what is queued, and proves that the tables written were as they were described.
+func (w *writer) finish(ctx context.Context) error {
+	if len(w.written) > 0 {
+		checkUnchanged(&w.queued, slices.Collect(maps.Keys(w.written)))
+		clear(w.written)
 	}
 	return w.flush(ctx)
 }

@@ -29,7 +29,7 @@ var verbs = map[format.Action]string{format.Insert: "insert into", format.Update
 // explain names the table, key, position and cause of a transaction's failure, and the way out.
 func (a *applier) explain(err error, t pipe.Transaction) error {
 	failed, isRow := errors.AsType[*rowError](err)
-	if !isRow && postgres.Code(err) == "" {
+	if !isRow && postgres.Code(err) == "" || fault.IsClassified(err) {
 		return err
 	}
 	what, at := "commit", t.At

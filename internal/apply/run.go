@@ -23,12 +23,13 @@ import (
 
 // Config is pgapply's command line.
 type Config struct {
-	Target       string       `placeholder:"DSN" help:"Database to write, as a URL or keyword string. libpq's variables and password file fill in the rest."`
-	NoPosition   bool         `help:"Apply everything, and neither check nor store positions: for edited or filtered files."`
-	Skip         []format.LSN `placeholder:"POSITION" help:"Leave out the transaction at this position, on purpose and for good."`
-	AcceptFilter bool         `help:"Go on although natssub's table filter has changed."`
-	BatchBytes   int          `default:"8388608" placeholder:"BYTES" help:"Most memory for one batch of rows (default 8 MiB)."`
-	Plain        bool         `help:"Apply every change by itself and in order, without COPY or sets."`
+	Target        string       `placeholder:"DSN" help:"Database to write, as a URL or keyword string. libpq's variables and password file fill in the rest."`
+	NoPosition    bool         `help:"Apply everything, and neither check nor store positions: for edited or filtered files."`
+	Skip          []format.LSN `placeholder:"POSITION" help:"Leave out the transaction at this position, on purpose and for good."`
+	AcceptFilter  bool         `help:"Go on although natssub's table filter has changed."`
+	RunMigrations bool         `help:"On a plain database, run the SQL of main's migrations, as a worker does."`
+	BatchBytes    int          `default:"8388608" placeholder:"BYTES" help:"Most memory for one batch of rows (default 8 MiB)."`
+	Plain         bool         `help:"Apply every change by itself and in order, without COPY or sets."`
 	pipe.Input
 }
 
@@ -60,6 +61,9 @@ type applier struct {
 	config     Config
 	target     *pgx.ConnConfig
 	conn       *pgx.Conn
+	node       store.Node
+	warnedOf   string   // the last migration that was not run
+	routing    *routing // nil until it is needed
 	tables     map[pattern.Name]*table
 	tally      pipe.Tally
 	shapes     shapes
@@ -98,6 +102,9 @@ func (a *applier) connect(ctx context.Context) (err error) {
 	}
 	if err == nil && !a.config.NoPosition {
 		err = store.Install(ctx, a.conn)
+	}
+	if err == nil {
+		a.node, err = store.ReadNode(ctx, a.conn)
 	}
 	if err == nil {
 		err = a.checkNothingLost(ctx)

@@ -5,14 +5,22 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/store"
 )
 
 // shape is all that lines have in common if they differ only in their values.
 type shape struct {
 	kind
 	columns, identity []string
-	// binding belongs to the goroutine that applies.
-	binding *binding
+	// types are the source's names for those of columns.
+	types []string
+	// control is true of walpipe's shared tables.
+	control bool
+
+	// The rest belongs to the goroutine that applies.
+	binding   *binding
+	routedBy  *routing
+	elsewhere bool
 }
 
 type kind struct {
@@ -32,8 +40,15 @@ func (s *shapes) of(line *format.Line) *shape {
 	if s.last == nil || s.last.kind != k {
 		s.last = s.recent[k]
 	}
-	if s.last == nil || !sameNames(s.last.columns, line.Columns) || !sameNames(s.last.identity, line.Identity) {
-		s.last = s.intern(&shape{kind: k, columns: names(line.Columns), identity: names(line.Identity)})
+	if s.last == nil || !s.last.fits(line) {
+		fresh := &shape{kind: k, control: k.name.Schema == store.Schema && !store.IsLocal(k.name)}
+		for _, c := range line.Columns {
+			fresh.columns, fresh.types = append(fresh.columns, c.Name), append(fresh.types, c.Type)
+		}
+		for _, c := range line.Identity {
+			fresh.identity = append(fresh.identity, c.Name)
+		}
+		s.last = s.intern(fresh)
 	}
 	return s.last
 }
@@ -43,7 +58,7 @@ func (s *shapes) intern(fresh *shape) *shape {
 	if s.all == nil || len(s.all) > most {
 		s.all, s.recent = map[string]*shape{}, map[kind]*shape{}
 	}
-	key := fmt.Sprintf("%c %q %q %q", fresh.action, fresh.name, fresh.columns, fresh.identity)
+	key := fmt.Sprintf("%c %q %q %q %q", fresh.action, fresh.name, fresh.columns, fresh.types, fresh.identity)
 	if s.all[key] == nil {
 		s.all[key] = fresh
 	}
@@ -51,22 +66,19 @@ func (s *shapes) intern(fresh *shape) *shape {
 	return s.all[key]
 }
 
-func sameNames(names []string, columns []format.Column) bool {
-	if len(names) != len(columns) {
+func (s *shape) fits(line *format.Line) bool {
+	if len(s.columns) != len(line.Columns) || len(s.identity) != len(line.Identity) {
 		return false
 	}
-	for i, name := range names {
-		if name != columns[i].Name {
+	for i, name := range s.columns {
+		if name != line.Columns[i].Name || s.types[i] != line.Columns[i].Type {
+			return false
+		}
+	}
+	for i, name := range s.identity {
+		if name != line.Identity[i].Name {
 			return false
 		}
 	}
 	return true
-}
-
-func names(columns []format.Column) []string {
-	names := make([]string, len(columns))
-	for i := range columns {
-		names[i] = columns[i].Name
-	}
-	return names
 }

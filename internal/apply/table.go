@@ -49,6 +49,9 @@ type column struct {
 	Type                      string
 	TypeOID                   uint32
 	Generated, AlwaysIdentity bool
+	// BuiltIn is the declared type, if it is one of PostgreSQL's own. Updates may leave out a column that is Toastable.
+	BuiltIn   string
+	Toastable bool
 	// Equal is the operator that an index on the column can use, if there is one.
 	Equal string
 
@@ -74,7 +77,7 @@ func (a *applier) table(ctx context.Context, name pattern.Name) (*table, error) 
 	if t := a.tables[name]; t != nil {
 		return t, nil
 	}
-	if name.Schema == store.Schema || name.Schema == "information_schema" || strings.HasPrefix(name.Schema, "pg_") {
+	if store.IsLocal(name) || name.Schema == "information_schema" || strings.HasPrefix(name.Schema, "pg_") {
 		return nil, errors.New("the input may not write to this schema")
 	}
 	t := &table{name: name, quoted: postgres.Table(name), byName: map[string]*column{}}
@@ -98,7 +101,7 @@ func (a *applier) forgetTables() {
 	for _, t := range a.tables {
 		t.forgotten = true
 	}
-	a.tables = map[pattern.Name]*table{}
+	a.tables, a.routing = map[pattern.Name]*table{}, nil
 }
 
 var errTableChanged = errors.New("a table was altered while rows were applied to it")

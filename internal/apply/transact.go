@@ -60,8 +60,8 @@ func (a *applier) begin(ctx context.Context, transactions []pipe.Transaction) (*
 }
 
 func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, error) {
-	if stamp.Origin == "" {
-		return take, nil
+	if err := a.checkFromMain(stamp.Origin); err != nil || stamp.Origin == "" {
+		return take, err
 	}
 	if a.config.NoPosition {
 		tx.ledger[stamp.Origin] = stamp

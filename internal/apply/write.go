@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/walpipe/walpipe/format"
@@ -21,42 +22,55 @@ const (
 
 // write applies changes inside the open transaction.
 func (a *applier) write(ctx context.Context, changes []change, path path) error {
-	var tables []*table
-	seen := map[*table]bool{}
-	for i := range changes {
-		if i > 0 && changes[i].shape == changes[i-1].shape {
-			continue
-		}
-		bound, err := a.bind(ctx, changes[i].shape)
-		if err != nil {
-			return &rowError{changes[i], err}
-		}
-		if !seen[bound.table] {
-			seen[bound.table], tables = true, append(tables, bound.table)
-		}
-	}
-	w := &writer{applier: a, path: path}
-	writeRows := w.inOrder
-	if path != plainPath && independent(tables) {
-		writeRows = w.byTable
-	}
-	// A TRUNCATE divides the changes; the tables of one are truncated together, as foreign keys demand.
+	w := &writer{applier: a, path: path, written: map[*table]bool{}}
+	// A TRUNCATE or a word from main divides the changes. The tables of one TRUNCATE stay together, as foreign keys demand.
 	for len(changes) > 0 {
-		truncating := changes[0].shape.action == format.Truncate
-		end := slices.IndexFunc(changes, func(c change) bool { return (c.shape.action == format.Truncate) != truncating })
+		first := changes[0].shape
+		end := slices.IndexFunc(changes, func(c change) bool { return c.shape != first && !c.shape.runsWith(first) })
 		if end < 0 {
 			end = len(changes)
 		}
-		write := writeRows
-		if truncating {
-			write = w.truncate
+		write := w.rows
+		if first.control {
+			write = w.control
 		}
 		if err := write(ctx, changes[:end]); err != nil {
 			return err
 		}
 		changes = changes[end:]
 	}
-	return w.finish(ctx, tables)
+	return w.finish(ctx)
+}
+
+func (s *shape) runsWith(other *shape) bool {
+	if s.control || other.control {
+		return s.name == other.name
+	}
+	return (s.action == format.Truncate) == (other.action == format.Truncate)
+}
+
+// rows writes truncates, or changes to rows, but not both.
+func (w *writer) rows(ctx context.Context, changes []change) error {
+	changes, err := w.routedHere(ctx, changes)
+	if err != nil || len(changes) == 0 {
+		return err
+	}
+	for i := range changes {
+		if i == 0 || changes[i].shape != changes[i-1].shape {
+			bound, err := w.bind(ctx, changes[i].shape)
+			if err != nil {
+				return &rowError{changes[i], err}
+			}
+			w.written[bound.table] = true
+		}
+	}
+	switch {
+	case changes[0].shape.action == format.Truncate:
+		return w.truncate(ctx, changes)
+	case w.path != plainPath && independent(slices.Collect(maps.Keys(w.written))):
+		return w.byTable(ctx, changes)
+	}
+	return w.inOrder(ctx, changes)
 }
 
 // independent reports whether the order of changes matters only within each table.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/walpipe/walpipe/format"
-	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/pipe"
 	"github.com/walpipe/walpipe/internal/publication"
 )
@@ -17,17 +16,15 @@ type Config struct {
 	Source      string `placeholder:"DSN" help:"Database to read, as a URL or keyword string. libpq's variables and password file fill in the rest."`
 	Slot        string `placeholder:"NAME" help:"Replication slot to create or resume. Without it, only new changes show and nothing is left behind."`
 	Publication string `placeholder:"NAME" help:"Use this publication as it is, and make none."`
-	pattern.Flags
-	Filters     string              `placeholder:"FILE" help:"Read table patterns from a pgcopydb filter file."`
-	Keyless     publication.Keyless `enum:",full,inserts,skip" default:"" placeholder:"full|inserts|skip" help:"For tables without a replica identity: set it to FULL, capture only inserts, or skip them."`
-	Snapshot    bool                `help:"Write the existing rows first, unless the sink already has them."`
-	Until       Until               `placeholder:"now|LSN" help:"End once everything before this point is written."`
-	Include     []string            `enum:"xids,timestamp,lsn,pk" placeholder:"xids,timestamp,lsn,pk" help:"Add these fields to row lines."`
-	BareNumbers bool                `help:"Write every finite number as bare digits, even if a float64 would change it."`
-	Ack         pipe.Ack            `enum:"auto,write" default:"auto" help:"What advances the slot: auto is a walpipe sink's word or a file's fsync; write is the write itself."`
-	Heartbeat   time.Duration       `default:"10s" help:"How often a quiet source sends an empty transaction, so that its slot advances."`
-	CatchUp     string              `enum:"auto,always,never" default:"auto" help:"When to read a backlog through SQL, which is faster: auto, always or never."`
-	CatchUpMiB  uint16              `name:"catch-up-mib" default:"256" help:"Most WAL in one such step, in MiB. It bounds the server's temporary file."`
+	publication.Flags
+	Snapshot    bool          `help:"Write the existing rows first, unless the sink already has them."`
+	Until       Until         `placeholder:"now|LSN" help:"End once everything before this point is written."`
+	Include     []string      `enum:"xids,timestamp,lsn,pk" placeholder:"xids,timestamp,lsn,pk" help:"Add these fields to row lines."`
+	BareNumbers bool          `help:"Write every finite number as bare digits, even if a float64 would change it."`
+	Ack         pipe.Ack      `enum:"auto,write" default:"auto" help:"What advances the slot: auto is a walpipe sink's word or a file's fsync; write is the write itself."`
+	Heartbeat   time.Duration `default:"10s" help:"How often a quiet source sends an empty transaction, so that its slot advances."`
+	CatchUp     string        `enum:"auto,always,never" default:"auto" help:"When to read a backlog through SQL, which is faster: auto, always or never."`
+	CatchUpMiB  uint16        `name:"catch-up-mib" default:"256" help:"Most WAL in one such step, in MiB. It bounds the server's temporary file."`
 }
 
 // Until is where to stop. The zero Until never stops.
@@ -47,14 +44,6 @@ func (u *Until) UnmarshalText(text []byte) error {
 }
 
 func (c *Config) includes(field string) bool { return slices.Contains(c.Include, field) }
-
-func (c *Config) choice() (publication.Choice, error) {
-	filter, err := c.Filter()
-	if err == nil && c.Filters != "" {
-		err = filter.AddFile(c.Filters)
-	}
-	return publication.Choice{Filter: filter, Keyless: c.Keyless}, err
-}
 
 // Validate is called by the flag parser.
 func (c *Config) Validate() error {

@@ -12,8 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/publication"
 )
 
 // silenceLimit is how long a server that was asked for a reply may say nothing.
@@ -31,7 +31,6 @@ type replicationConn struct {
 
 func dialReplication(ctx context.Context, source *pgx.ConnConfig) (_ *replicationConn, err error) {
 	conn, config := &replicationConn{}, source.Config.Copy()
-	config.RuntimeParams["replication"] = "database"
 	config.BuildFrontend = func(socket io.Reader, w io.Writer) *pgproto3.Frontend {
 		conn.socket = socket
 		return pgproto3.NewFrontend(bufio.NewReaderSize(conn, 256<<10), w)
@@ -42,19 +41,14 @@ func dialReplication(ctx context.Context, source *pgx.ConnConfig) (_ *replicatio
 	}
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
 		if notice.Routine == "LoadPublications" { // an error before PostgreSQL 18
-			conn.skipped = explain(&pgconn.PgError{Severity: "ERROR", Code: postgres.UndefinedObject, Message: notice.Message})
+			conn.skipped = publication.Explain(&pgconn.PgError{Severity: "ERROR", Code: postgres.UndefinedObject, Message: notice.Message})
 		}
 	}
-	if conn.PgConn, err = pgconn.ConnectConfig(ctx, config); postgres.Code(err) == "28000" {
-		return nil, fault.Fix(err, "check that pg_hba.conf and the provider allow this role a replication connection")
-	} else if err != nil {
-		return nil, explain(err)
+	if conn.PgConn, err = postgres.ConnectReplication(ctx, config); err != nil {
+		return nil, err
 	}
-	if err = postgres.Pin(ctx, conn.PgConn); err == nil {
-		// This bounds how long the slot stays busy after a cut.
-		err = conn.exec(ctx, "SET wal_sender_timeout = '30s'")
-	}
-	if err != nil {
+	// This bounds how long the slot stays busy after a cut.
+	if err := conn.exec(ctx, "SET wal_sender_timeout = '30s'"); err != nil {
 		postgres.Close(conn.PgConn)
 		return nil, err
 	}

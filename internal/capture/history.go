@@ -3,50 +3,13 @@ package capture
 import (
 	"context"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/postgres"
 )
-
-// history is which WAL a server has.
-type history struct {
-	systemID string
-	timeline format.Timeline
-	end      format.LSN
-}
-
-func readHistory(ctx context.Context, conn *pgconn.PgConn) (history, error) {
-	system, err := pglogrepl.IdentifySystem(ctx, conn)
-	h := history{systemID: system.SystemID, end: format.LSN(system.XLogPos)}
-	if err != nil || system.Timeline == 1 {
-		return h, err
-	}
-	file, err := pglogrepl.TimelineHistory(ctx, conn, system.Timeline)
-	if err != nil {
-		return h, fmt.Errorf("read the history of timeline %d: %w", system.Timeline, err)
-	}
-	var steps []string
-	for line := range strings.Lines(string(file.Content)) {
-		if fields := strings.Fields(line); len(fields) >= 2 && !strings.HasPrefix(fields[0], "#") {
-			steps = append(steps, fields[:2]...)
-		}
-	}
-	return h, h.timeline.UnmarshalText([]byte(strings.Join(append(steps, strconv.Itoa(int(system.Timeline))), " ")))
-}
-
-// checkContains fails if the server went back in time since a sink took held from it.
-func (h history) checkContains(held format.Stamp) error {
-	if shared := min(h.end, h.timeline.SharedWith(held.Timeline)); held.Position > shared {
-		return &format.ForkError{Held: held, Timeline: h.timeline, Shared: shared}
-	}
-	return nil
-}
 
 // standbyWatch notices a promotion, which a standby's replication connection passes through without a word.
 type standbyWatch struct {
@@ -66,11 +29,11 @@ func (w *standbyWatch) check(position format.LSN, timeline format.Timeline) (err
 			return err
 		}
 	}
-	now, err := readHistory(ctx, w.conn.PgConn)
-	if err == nil && now.timeline != timeline {
-		err = fmt.Errorf("the standby is now on timeline %q: %w", now.timeline, errStartOver)
+	now, err := postgres.ReadHistory(ctx, w.conn.PgConn)
+	if err == nil && now.Timeline != timeline {
+		err = fmt.Errorf("the standby is now on timeline %q: %w", now.Timeline, errStartOver)
 	}
-	w.checked = now.end
+	w.checked = now.End
 	return err
 }
 

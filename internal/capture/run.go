@@ -41,7 +41,7 @@ var errReached = errors.New("reached the end")
 
 // Run writes the source's changes to stdout until ctx ends or config.Until is reached.
 func Run(ctx context.Context, config Config, stdout *os.File) error {
-	choice, err := config.choice()
+	choice, err := config.Choice()
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ type session struct {
 	*capture
 	conn    *replicationConn
 	standby *standbyWatch // nil on a primary
-	history history
+	history postgres.History
 	// confirmed is the slot's own position.
 	confirmed format.LSN
 	status    *statusSender // set while streaming
@@ -36,7 +36,7 @@ func (c *capture) connect(ctx context.Context) (_ *session, err error) {
 		}
 	}()
 	return s, c.catalog.use(ctx, func(conn *pgx.Conn) error {
-		standby, err := checkServer(ctx, conn)
+		standby, err := publication.CheckServer(ctx, conn)
 		if err != nil {
 			return err
 		}
@@ -56,6 +56,7 @@ func (c *capture) connect(ctx context.Context) (_ *session, err error) {
 			if err := c.preparePublication(ctx, conn, slot != nil, standby); err != nil {
 				return err
 			}
+			c.lines.publication = c.publications[0]
 			if c.lines.until, err = resolveUntil(ctx, conn, c.config.Until, standby); err != nil {
 				return err
 			}
@@ -68,20 +69,20 @@ func (c *capture) connect(ctx context.Context) (_ *session, err error) {
 }
 
 func (s *session) identify(ctx context.Context) (err error) {
-	if s.history, err = readHistory(ctx, s.conn.PgConn); err != nil {
+	if s.history, err = postgres.ReadHistory(ctx, s.conn.PgConn); err != nil {
 		return err
 	}
-	if s.opened && s.history.systemID != s.systemID {
+	if s.opened && s.history.SystemID != s.systemID {
 		return fault.Fixf("check --source; a rebuilt cluster is a new origin", "the source is now another cluster: its system id is %s, not %s",
-			s.history.systemID, s.systemID)
+			s.history.SystemID, s.systemID)
 	}
 	if s.opened {
-		if err := s.history.checkContains(s.lines.stamp); err != nil {
+		if err := s.history.CheckContains(s.lines.stamp); err != nil {
 			return err
 		}
 	}
-	s.systemID = s.history.systemID
-	s.lines.connected(s.slot+"@"+s.systemID, s.history.timeline, s.vouch)
+	s.systemID = s.history.SystemID
+	s.lines.connected(s.history.Origin(s.slot), s.history.Timeline, s.vouch)
 	return nil
 }
 
@@ -107,7 +108,7 @@ func (s *session) read(ctx context.Context) error {
 	}
 	if s.needSnapshot {
 		if err := s.snapshot(ctx, slotIsNew); err != nil {
-			return explain(err)
+			return publication.Explain(err)
 		}
 	} else if slotIsNew && s.config.Snapshot {
 		if err := s.conn.exec(ctx, "ROLLBACK"); err != nil {
@@ -123,7 +124,7 @@ func (s *session) read(ctx context.Context) error {
 	if err := s.catchUp(ctx); err != nil {
 		return err
 	}
-	return explain(s.stream(ctx))
+	return publication.Explain(s.stream(ctx))
 }
 
 // resume starts the chain where the sink left off, or else where the slot did.
@@ -133,7 +134,7 @@ func (s *session) resume() error {
 	if !ok {
 		return nil
 	}
-	if err := s.history.checkContains(held); err != nil {
+	if err := s.history.CheckContains(held); err != nil {
 		return err
 	}
 	if held.Position < s.confirmed {
@@ -160,7 +161,7 @@ func (s *session) createSlot(ctx context.Context, name string, temporary, snapsh
 	defer slow.Stop()
 	created, err := pglogrepl.CreateReplicationSlot(ctx, s.conn.PgConn, postgres.Ident(name), "pgoutput", options)
 	if err != nil {
-		return 0, explain(fmt.Errorf("create slot %s: %w", name, err))
+		return 0, publication.Explain(fmt.Errorf("create slot %s: %w", name, err))
 	}
 	return format.ParseLSN(created.ConsistentPoint)
 }
@@ -170,7 +171,7 @@ func (s *session) vouch(position format.LSN) error {
 	if err := s.conn.skipped; err != nil || s.standby == nil {
 		return err
 	}
-	return s.standby.check(position, s.history.timeline)
+	return s.standby.check(position, s.history.Timeline)
 }
 
 // finish closes the output and gives the slot the sink's last word.

@@ -114,10 +114,10 @@ func (s *session) safe() format.LSN {
 		return format.LSN(s.lines.written.Load()) // nobody can come back for it
 	}
 	// A sink that came late may hold another history than this server's; then its word counts for nothing.
-	if held, ok := s.held(); ok && s.history.checkContains(held) != nil {
+	if held, ok := s.held(); ok && s.history.CheckContains(held) != nil {
 		return 0
 	}
-	return min(s.out.Safe(s.slot+"@"+s.systemID), format.LSN(s.lines.written.Load()))
+	return min(s.out.Safe(s.history.Origin(s.slot)), format.LSN(s.lines.written.Load()))
 }
 
 // advanceSlot confirms what is safe while no replication stream is open. Failing only delays it.

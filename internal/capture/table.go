@@ -20,8 +20,9 @@ type table struct {
 	relation *pgoutput.Relation
 	encoder  *format.TableEncoder
 	// local tables describe one node, and are never passed on, whatever the publication says.
-	local bool
-	key   []format.Datum
+	local    bool
+	commands bool
+	key      []format.Datum
 }
 
 // identity returns the columns that find the old row.
@@ -60,9 +61,10 @@ func (c *catalog) compile(ctx context.Context, relation *pgoutput.Relation, conf
 		}
 		primaryKey = slices.DeleteFunc(append([]format.Field{}, fields...), func(f format.Field) bool { return !slices.Contains(names, f.Name) })
 	}
+	name := pattern.Name{Schema: relation.Schema, Table: relation.Table}
 	return &table{
 		relation: relation, encoder: format.NewTableEncoder(relation.Schema, relation.Table, fields, primaryKey),
-		local: store.IsLocal(pattern.Name{Schema: relation.Schema, Table: relation.Table}), key: make([]format.Datum, len(fields)),
+		local: store.IsLocal(name), commands: name == store.CommandTable, key: make([]format.Datum, len(fields)),
 	}, nil
 }
 

@@ -35,6 +35,8 @@ type translator struct {
 	header    format.Header
 	rowHeader format.Header
 
+	commands
+
 	withXID, withTimestamp, withLSN bool
 }
 
@@ -65,7 +67,7 @@ func (t *translator) translate(ctx context.Context, lsn format.LSN, data []byte)
 	switch m.Kind {
 	case pgoutput.Begin:
 		// A position covers the commits that start before it, so this is the first that covers this one.
-		t.open = m.LSN + 1
+		t.open, t.inStep = m.LSN+1, false
 		t.setHeader(m.XID, m.Time, m.LSN)
 		return t.admit(t.open)
 	case pgoutput.Commit:
@@ -73,6 +75,9 @@ func (t *translator) translate(ctx context.Context, lsn format.LSN, data []byte)
 		t.commit()
 		return t.passedCommit(m.EndLSN)
 	case pgoutput.Insert, pgoutput.Update, pgoutput.Delete:
+		if table := t.tables[m.OID]; table != nil && table.commands && m.Kind == pgoutput.Insert && t.open != 0 {
+			return t.command(ctx, m.OID, lsn)
+		}
 		return t.change(m.OID, format.Action(m.Kind), lsn)
 	case pgoutput.Truncate:
 		for _, oid := range m.Truncated {
@@ -84,6 +89,10 @@ func (t *translator) translate(ctx context.Context, lsn format.LSN, data []byte)
 		return t.logicalMessage()
 	case pgoutput.Describe:
 		table, err := t.catalog.compile(ctx, m.Relation, t.config)
+		if err == nil && table.commands && !t.onMain { // it may have become one since the start
+			t.onMain, err = t.catalog.publishesMain(ctx, t.publication)
+			table.commands, table.local = t.onMain, !t.onMain
+		}
 		t.tables[m.Relation.OID] = table
 		return err
 	case pgoutput.Type:
@@ -154,7 +163,7 @@ func (t *translator) change(oid uint32, action format.Action, lsn format.LSN) er
 	if table == nil || t.open == 0 {
 		return fmt.Errorf("the server sent a change to table %d without describing it, or outside a transaction", oid)
 	}
-	if table.local {
+	if table.local || t.inStep {
 		return nil
 	}
 	identity, err := table.identity(action, m.Old, m.New)

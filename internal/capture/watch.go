@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/publication"
 )
 
 // watch says what a running capture would otherwise keep quiet about.
@@ -37,7 +38,7 @@ func (s *session) tableProblems(ctx context.Context) (problems []error) {
 		return nil
 	}
 	err := s.catalog.use(ctx, func(conn *pgx.Conn) (err error) {
-		problems, err = s.managed.Problems(ctx, conn)
+		problems, err = publication.Problems(ctx, conn, s.slot)
 		return err
 	})
 	if err != nil && ctx.Err() == nil {

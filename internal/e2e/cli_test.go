@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -84,13 +85,25 @@ func TestImportRules(t *testing.T) {
 	}
 }
 
+var (
+	commandName = regexp.MustCompile(`(?m)^  ([a-z]+(?: [a-z]+)?)  `)
+	sharedFlags = regexp.MustCompile(`(?s)\nFlags:\n.*Show the version\.\n*`)
+)
+
 // Run with WALPIPE_TEST_UPDATE=1 to write the page again.
 func TestReferenceEqualsHelp(t *testing.T) {
 	t.Parallel()
 	s := newShell(t).with("COLUMNS=110")
 	page := "# Reference\n\nEvery flag has the variable shown beside it. This page is made from `--help`.\n"
 	for _, name := range programs(t) {
-		page += "\n## " + name + "\n\n```\n" + s.run(name+" --help") + "\n```\n"
+		help := s.run(name + " --help")
+		page += "\n## " + name + "\n\n```\n" + help + "\n```\n"
+		_, commands, _ := strings.Cut(help, "\nCommands:\n")
+		for _, command := range commandName.FindAllStringSubmatch(commands, -1) {
+			// Its own part, without the flags that all commands share.
+			own := sharedFlags.ReplaceAllString(s.run(name+" "+command[1]+" --help"), "\nFlags:\n")
+			page += "\n### " + name + " " + command[1] + "\n\n```\n" + strings.TrimSuffix(strings.TrimSpace(own), "\n\nFlags:") + "\n```\n"
+		}
 	}
 	path := filepath.Join("..", "..", "docs", "reference.md")
 	if os.Getenv("WALPIPE_TEST_UPDATE") != "" {

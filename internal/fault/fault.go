@@ -57,8 +57,8 @@ func Classify(err error) (status int, hint string) {
 	return ExitAct, ""
 }
 
-// isClassified reports whether somebody has already decided what err means.
-func isClassified(err error) bool {
+// IsClassified reports whether somebody has already decided what err means.
+func IsClassified(err error) bool {
 	_, ok := errors.AsType[*classified](err)
 	return ok
 }

@@ -18,7 +18,7 @@ func Retry(ctx context.Context, transient func(error) bool, attempt func() error
 	for {
 		started := time.Now()
 		err := attempt()
-		if err == nil || isClassified(err) || !transient(err) {
+		if err == nil || IsClassified(err) || !transient(err) {
 			return err
 		}
 		if time.Since(started) > 3*longestPause {

@@ -80,6 +80,9 @@ func (p Pattern) Match(name Name) bool {
 	return p.schema.MatchString(name.Schema) && p.table.MatchString(name.Table)
 }
 
+// TakesWholeSchema reports whether the pattern says nothing of a table's own name.
+func (p Pattern) TakesWholeSchema() bool { return p.table.String() == "(?s)^.*$" }
+
 func (p Pattern) String() string { return p.text }
 
 // MarshalText implements encoding.TextMarshaler.

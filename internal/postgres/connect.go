@@ -109,3 +109,11 @@ func explainConnect(err error) error {
 	}
 	return err
 }
+
+// Atomically runs work in a transaction: the open one, or else one of its own.
+func Atomically(ctx context.Context, conn *pgx.Conn, work func() error) error {
+	if conn.PgConn().TxStatus() != 'I' {
+		return work()
+	}
+	return pgx.BeginFunc(ctx, conn, func(pgx.Tx) error { return work() })
+}

@@ -3,7 +3,6 @@ package publication
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 
@@ -15,7 +14,7 @@ import (
 )
 
 // carryOut changes what differs from the plan, and nothing if all is as planned.
-func (m *Managed) carryOut(ctx context.Context, conn *pgx.Conn, p *plan, previousComment string) error {
+func (m *Managed) carryOut(ctx context.Context, conn *pgx.Conn, p *Plan) error {
 	statements, added, err := m.membershipChanges(ctx, conn, p)
 	if err != nil {
 		return err
@@ -23,20 +22,19 @@ func (m *Managed) carryOut(ctx context.Context, conn *pgx.Conn, p *plan, previou
 	if !m.Exists {
 		statements = append(m.creation(conn), statements...)
 	}
-	if !m.Exists || m.comment() != previousComment {
-		statements = append(statements, "COMMENT ON PUBLICATION "+postgres.Ident(m.Slot)+" IS "+postgres.Literal(m.comment()))
+	if m.Comment() != m.stored {
+		statements = append(statements, "COMMENT ON PUBLICATION "+postgres.Ident(m.Slot)+" IS "+postgres.Literal(m.Comment()))
 	}
-	if len(statements)+len(p.makeFull) == 0 {
+	if len(statements)+len(p.MadeFull) == 0 {
 		return nil
 	}
-	if err := m.checkRights(ctx, conn, append(added, p.makeFull...)); err != nil {
+	if err := m.checkRights(ctx, conn, append(added, p.MadeFull...)); err != nil {
 		return err
 	}
-	for _, t := range p.makeFull {
+	for _, t := range p.MadeFull {
 		if err := withShortLocks(ctx, conn, "ALTER TABLE ONLY "+postgres.Table(t.Name)+" REPLICA IDENTITY FULL"); err != nil {
 			return fmt.Errorf("set the replica identity of %s: %w", t, err)
 		}
-		slog.Info("set REPLICA IDENTITY FULL", "table", t.String())
 	}
 	if err := withShortLocks(ctx, conn, statements...); err != nil {
 		return fmt.Errorf("set up publication %s: %w", m.Slot, err)
@@ -56,8 +54,8 @@ func (m *Managed) creation(conn *pgx.Conn) []string {
 	}
 }
 
-func (m *Managed) membershipChanges(ctx context.Context, conn *pgx.Conn, p *plan) (statements []string, added []*Table, err error) {
-	for i, how := range []treatment{whole, insertsOnly} {
+func (m *Managed) membershipChanges(ctx context.Context, conn *pgx.Conn, p *Plan) (statements []string, added []*Table, err error) {
+	for i, how := range []Treatment{Whole, InsertsOnly} {
 		publication := m.Names()[i]
 		rows, _ := conn.Query(ctx, `SELECT n.nspname, c.relname FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
 			JOIN pg_class c ON c.oid = r.prrelid JOIN pg_namespace n ON n.oid = c.relnamespace WHERE p.pubname = $1`, publication)
@@ -105,12 +103,15 @@ func (m *Managed) checkRights(ctx context.Context, conn *pgx.Conn, changed []*Ta
 			"role %s may not create a publication", role)
 	case len(foreign) > 0:
 		return fault.Fixf("run as their owner or a member of that role, --exclude them, or name an existing publication with --publication",
-			"only its owner can publish a table, and role %s does not own %s", role, list(foreign))
+			"only its owner can publish a table, and role %s does not own %s", role, List(foreign))
 	}
 	return nil
 }
 
 // withShortLocks runs one transaction that gives up, to be tried again, rather than keep the application queued behind it.
 func withShortLocks(ctx context.Context, conn *pgx.Conn, statements ...string) error {
-	return conn.PgConn().Exec(ctx, "SET LOCAL lock_timeout = '2s'; "+strings.Join(statements, "; ")).Close()
+	if conn.PgConn().TxStatus() == 'I' { // else the open transaction has its own limit
+		statements = append([]string{"SET LOCAL lock_timeout = '2s'"}, statements...)
+	}
+	return conn.PgConn().Exec(ctx, strings.Join(statements, "; ")).Close()
 }

@@ -1,6 +1,7 @@
 package publication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,9 +56,7 @@ func Cleanup(ctx context.Context, conn *pgx.Conn, name string, out io.Writer) er
 }
 
 func onlyDrainedSlot(ctx context.Context, conn *pgx.Conn) (string, error) {
-	rows, _ := conn.Query(ctx, `SELECT pubname FROM pg_publication
-		WHERE starts_with(obj_description(oid, 'pg_publication'), $1) AND NOT starts_with(pubname, $2) ORDER BY 1`, commentPrefix, temporaryPrefix)
-	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	names, err := managedSlots(ctx, conn)
 	if err != nil || len(names) == 0 {
 		return "", err
 	}
@@ -65,6 +64,9 @@ func onlyDrainedSlot(ctx context.Context, conn *pgx.Conn) (string, error) {
 		return "", fault.Fixf("name one with --slot", "walpipe has several slots here: %s", strings.Join(names, ", "))
 	}
 	name := names[0]
+	if m, err := Load(ctx, conn, name); err != nil || m.Choice.IsMain() {
+		return "", cmp.Or(err, fault.Fixf("pass --slot "+name+" to drop it all the same", "slot %s feeds this main's workers", name))
+	}
 	if slot, err := FindSlot(ctx, conn, name); err != nil || slot == nil || slot.Holder != 0 || slot.Invalid != "" {
 		return name, err
 	}
@@ -75,4 +77,37 @@ func onlyDrainedSlot(ctx context.Context, conn *pgx.Conn) (string, error) {
 		err = fault.Fixf("pass --slot "+name+" to drop it all the same", "slot %s holds changes that no sink has called safe", name)
 	}
 	return name, err
+}
+
+// DropLeftovers drops what walpipe made and can never use again: publications whose slot is gone, and slots that
+// the server has invalidated. It returns what it dropped, or with dryRun would drop.
+func DropLeftovers(ctx context.Context, conn *pgx.Conn, dryRun bool) (dropped []string, err error) {
+	names, err := managedSlots(ctx, conn)
+	if err == nil && !dryRun {
+		err = Sweep(ctx, conn)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		slot, err := FindSlot(ctx, conn, name)
+		if err != nil || name == MainSlot || slot != nil && slot.Invalid == "" {
+			continue // also another database's slot of the same name
+		}
+		if dropped = append(dropped, "drop publication "+name+", which no slot can read"); slot != nil {
+			dropped = append(dropped, "drop the invalidated slot "+name)
+		}
+		if !dryRun {
+			if err := Cleanup(ctx, conn, name, io.Discard); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return dropped, nil
+}
+
+func managedSlots(ctx context.Context, conn *pgx.Conn) ([]string, error) {
+	rows, _ := conn.Query(ctx, `SELECT pubname FROM pg_publication
+		WHERE starts_with(obj_description(oid, 'pg_publication'), $1) AND NOT starts_with(pubname, $2) ORDER BY 1`, commentPrefix, temporaryPrefix)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
 }

@@ -1,6 +1,7 @@
 package publication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ type Managed struct {
 	Slot   string
 	Choice Choice
 	Exists bool
+	stored string // the comment
 }
 
 // Names returns the two publications' names.
@@ -56,107 +58,116 @@ func Load(ctx context.Context, conn *pgx.Conn, slot string) (*Managed, error) {
 		return nil, fault.Fix(fmt.Errorf("publication %s %w", slot, ErrNotOurs),
 			"pass --publication "+slot+" to use it as it is, or choose another --slot")
 	}
-	m.Exists = true
+	m.Exists, m.stored = true, comment
 	return m, nil
 }
 
-// Update makes the publications match the tables. What wanted leaves out stays as it was chosen before.
+// Update is Align for pgcapture's flags. What wanted leaves out stays as it was chosen before, and a main's stays as it is.
 func (m *Managed) Update(ctx context.Context, conn *pgx.Conn, wanted Choice) error {
-	tables, err := Tables(ctx, conn)
-	if err != nil {
-		return err
+	if m.Choice.IsMain() {
+		if wanted.Filter.IsZero() && wanted.Keyless == "" {
+			return nil
+		}
+		return fault.Fixf("change the topology file and reconcile, or use another --slot", "slot %s is a main's, so its tables cannot be chosen by flags", m.Slot)
 	}
-	previous := m.comment()
 	if !wanted.Filter.IsZero() {
 		m.Choice.Filter = wanted.Filter
 	}
 	// A table that is dropped later must not keep an unchanged pipeline from starting.
-	if !m.Exists || m.comment() != previous {
-		if err := checkPatterns(tables, wanted.Filter); err != nil {
-			return err
+	if m.Comment() != m.stored {
+		if tables, err := Tables(ctx, conn); err != nil || wanted.CheckPatterns(tables) != nil {
+			return cmp.Or(err, wanted.CheckPatterns(tables))
 		}
 	}
-	if wanted.Keyless != "" {
-		m.Choice.Keyless = wanted.Keyless
-	}
-	p := newPlan(tables, m.Choice)
-	if err := p.checkKeyless(); err != nil {
-		return err
-	}
-	before, err := m.published(ctx, conn)
+	m.Choice.Keyless = cmp.Or(wanted.Keyless, m.Choice.Keyless)
+	existed := m.Exists
+	p, err := m.Align(ctx, conn, false)
 	if err != nil {
 		return err
 	}
-	if err := m.carryOut(ctx, conn, p, previous); err != nil {
-		return err
+	for _, t := range p.MadeFull {
+		slog.Info("set REPLICA IDENTITY FULL", "table", t.String())
 	}
-	m.report(tables, p, before)
-	m.Exists = true
+	if p.Warn(); existed {
+		warn("tables added: their changes flow from now on, and they need their existing rows (docs/capture.md, Changing the filter)",
+			where(p.Tables, func(t *Table) bool { return t.Treatment > t.WasTreated }))
+		warn("tables removed: their changes are no longer captured", where(p.Tables, func(t *Table) bool { return t.Treatment == LeftOut && t.WasTreated != LeftOut }))
+	}
 	return nil
 }
 
-func (m *Managed) comment() string {
-	stored, _ := json.Marshal(m.Choice) // fails only on invalid UTF-8, which Parse refuses
-	return commentPrefix + string(stored)
+// Align makes the publications match the choice and the tables. If interim, keyless tables are left out and not refused.
+func (m *Managed) Align(ctx context.Context, conn *pgx.Conn, interim bool) (*Plan, error) {
+	p, err := m.Plan(ctx, conn, interim)
+	if err == nil && !interim {
+		err = p.checkKeyless(m.Choice)
+	}
+	if err == nil {
+		err = m.carryOut(ctx, conn, p)
+	}
+	if err == nil {
+		m.Exists, m.stored = true, m.Comment()
+	}
+	return p, err
 }
 
-// published maps the OID of each table whose rows are being sent to how they are sent.
-func (m *Managed) published(ctx context.Context, conn *pgx.Conn) (map[uint32]treatment, error) {
-	rows, _ := conn.Query(ctx, `SELECT t.relid, p.pubupdate FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
-		WHERE p.pubname = ANY ($1) ORDER BY p.pubupdate`, m.Names())
-	treatments := map[uint32]treatment{}
-	var oid uint32
-	var updates bool
-	_, err := pgx.ForEachRow(rows, []any{&oid, &updates}, func() error {
-		if treatments[oid] = insertsOnly; updates {
-			treatments[oid] = whole
-		}
-		return nil
-	})
-	return treatments, err
-}
-
-func (m *Managed) report(tables []*Table, p *plan, before map[uint32]treatment) {
-	warn := func(message string, tables []*Table) {
-		if len(tables) > 0 {
-			slog.Warn(message, "publication", m.Slot, "tables", list(tables))
-		}
-	}
-	warn("unlogged tables write no WAL and cannot be captured", p.unlogged)
-	if m.Choice.Keyless == KeylessInserts {
-		warn("keyless tables: updates and deletes are not captured", p.keyless)
-	} else {
-		warn("keyless tables are not captured", p.keyless)
-	}
-	if m.Exists {
-		warn("tables added: their changes flow from now on, and they need their existing rows (docs/capture.md, Changing the filter)",
-			where(tables, func(t *Table) bool {
-				return p.treatments[t] != leftOut && before[t.OID] != whole && before[t.OID] != p.treatments[t]
-			}))
-		warn("tables removed: their changes are no longer captured",
-			where(tables, func(t *Table) bool { return p.treatments[t] == leftOut && before[t.OID] != leftOut }))
-	}
-}
-
-// Problems describes how the tables have drifted from the publications since Update.
-func (m *Managed) Problems(ctx context.Context, conn *pgx.Conn) (problems []error, err error) {
+// Plan says what Align would do.
+func (m *Managed) Plan(ctx context.Context, conn *pgx.Conn, interim bool) (*Plan, error) {
 	tables, err := Tables(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
-	published, err := m.published(ctx, conn)
-	p := newPlan(tables, m.Choice)
-	if missed := where(tables, func(t *Table) bool {
-		return published[t.OID] == leftOut && (p.treatments[t] != leftOut || slices.Contains(p.refused, t))
-	}); len(missed) > 0 {
-		problems = append(problems, fault.Fixf("restart pgcapture to add them; they will then need their existing rows",
-			"new tables match the filter but are not captured: %s", list(missed)))
+	var published map[uint32]Treatment
+	err = conn.QueryRow(ctx, `SELECT jsonb_object_agg(t.relid, CASE WHEN p.pubupdate THEN $2::int ELSE $3 END ORDER BY p.pubupdate)
+		FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t WHERE p.pubname = ANY ($1)`, m.Names(), Whole, InsertsOnly).Scan(&published)
+	for _, t := range tables {
+		t.WasTreated = published[t.OID]
 	}
-	if broken := where(tables, func(t *Table) bool { return published[t.OID] == whole && !t.identified }); len(broken) > 0 {
-		problems = append(problems, fault.Fixf("give them a primary key, or restart pgcapture with --keyless",
-			"published tables have lost their replica identity, so updates and deletes on them fail: %s", list(broken)))
+	return newPlan(tables, m.Choice, interim), err
+}
+
+// Comment is how the choice is stored.
+func (m *Managed) Comment() string {
+	stored, _ := json.Marshal(m.Choice) // fails only on invalid UTF-8, which Parse refuses
+	return commentPrefix + string(stored)
+}
+
+// Warn names the tables that are chosen and yet not wholly captured.
+func (p *Plan) Warn() {
+	warn("unlogged tables write no WAL and cannot be captured", p.Unlogged)
+	warn("keyless tables: updates and deletes are not captured", where(p.Keyless, func(t *Table) bool { return t.Chosen }))
+	warn("keyless tables are not captured", where(p.Keyless, func(t *Table) bool { return !t.Chosen }))
+}
+
+func warn(message string, tables []*Table) {
+	if len(tables) > 0 {
+		slog.Warn(message, "tables", List(tables))
 	}
-	return problems, err
+}
+
+// Problems describes how the tables have drifted from the publications. A main's choice may have changed, so it is read again.
+func Problems(ctx context.Context, conn *pgx.Conn, slot string) (problems []error, err error) {
+	m, err := Load(ctx, conn, slot)
+	if err != nil {
+		return nil, err
+	}
+	p, err := m.Plan(ctx, conn, false)
+	if err != nil {
+		return nil, err
+	}
+	again := "restart pgcapture"
+	if m.Choice.IsMain() {
+		again = "run `schemactl reconcile`"
+	}
+	if missed := where(p.Tables, func(t *Table) bool { return t.Chosen && !t.Partitioned && t.WasTreated == LeftOut }); len(missed) > 0 {
+		problems = append(problems, fault.Fixf("create them on the sinks, then "+again+" to add them",
+			"new tables match the filter but are not captured: %s", List(missed)))
+	}
+	if broken := where(p.Tables, func(t *Table) bool { return t.WasTreated == Whole && !t.identified }); len(broken) > 0 {
+		problems = append(problems, fault.Fixf("give them a primary key, or "+again+" with a choice for keyless tables",
+			"published tables have lost their replica identity, so updates and deletes on them fail: %s", List(broken)))
+	}
+	return problems, nil
 }
 
 func where(tables []*Table, keep func(*Table) bool) []*Table {

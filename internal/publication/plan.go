@@ -1,70 +1,46 @@
 package publication
 
 import (
-	"slices"
-
 	"github.com/walpipe/walpipe/internal/fault"
-	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/store"
 )
 
-// Keyless says what to do with a table whose updates and deletes cannot name their row.
-type Keyless string
+// Treatment is which of a table's changes are published.
+type Treatment int
 
-// The values of --keyless. The empty one refuses such a table.
+// The treatments.
 const (
-	KeylessFull    Keyless = "full"
-	KeylessInserts Keyless = "inserts"
-	KeylessSkip    Keyless = "skip"
-)
-
-// Choice says which tables to publish. It is stored in the publication's comment.
-type Choice struct {
-	Filter  pattern.Filter `json:"filter"`
-	Keyless Keyless        `json:"keyless,omitzero"`
-}
-
-type treatment int
-
-const (
-	leftOut treatment = iota
-	whole
-	insertsOnly
+	LeftOut Treatment = iota
+	InsertsOnly
+	Whole
 	mixed // a partitioned table whose partitions are treated differently
 )
 
-// plan is what a Choice means for the present tables.
-type plan struct {
+// Plan is what a Choice means for the present tables.
+type Plan struct {
+	// Tables are all of them, with their Rule, Chosen and Treatment set.
+	Tables []*Table
+	// MadeFull get REPLICA IDENTITY FULL. Keyless ones are treated as their rule says, and Refused ones have no such rule.
+	MadeFull, Keyless, Refused, Unlogged []*Table
 	// listed are the tables that each publication names.
-	listed map[treatment][]*Table
-	// treatments is by table that holds rows.
-	treatments map[*Table]treatment
-
-	makeFull, keyless, refused, unlogged []*Table
+	listed map[Treatment][]*Table
 }
 
-func (c Choice) takes(t *Table) bool {
-	// An extension fills its own tables, so they are taken only by name.
-	return c.Filter.Match(t.Names()...) && (!t.ofExtension || len(c.Filter.Include) > 0)
-}
-
-func newPlan(tables []*Table, choice Choice) *plan {
-	p := &plan{listed: map[treatment][]*Table{}, treatments: map[*Table]treatment{}}
-	for _, t := range tables {
-		if !t.Partitioned && choice.takes(t) {
-			p.treatments[t] = p.treat(t, choice.Keyless)
-		}
-	}
+// newPlan, if interim, changes no table: in the middle of a migration, a key may be yet to come.
+func newPlan(tables []*Table, choice Choice, interim bool) *Plan {
+	p := &Plan{Tables: tables, listed: map[Treatment][]*Table{}}
 	// Naming a partitioned table takes in its future partitions, so it is named wherever that is harmless.
-	listing := map[*Table]treatment{}
+	listing := map[*Table]Treatment{}
 	for _, t := range tables {
-		switch {
+		switch t.Rule, t.Chosen = choice.rule(t); {
+		case !t.Chosen:
 		case !t.Partitioned:
-			listing[t] = p.treatments[t]
-		case !choice.takes(t):
+			t.Treatment = p.treat(t, interim)
+			listing[t] = t.Treatment
 		case t.byPrimaryKey:
-			listing[t] = whole
-		case choice.Keyless == KeylessInserts:
-			listing[t] = insertsOnly
+			listing[t] = Whole
+		case t.Rule.Keyless == KeylessInserts:
+			listing[t] = InsertsOnly
 		}
 	}
 	for _, t := range tables {
@@ -75,49 +51,48 @@ func newPlan(tables []*Table, choice Choice) *plan {
 		}
 	}
 	for _, t := range tables {
-		if how := listing[t]; (how == whole || how == insertsOnly) && listing[t.Parent] != how {
+		if how := listing[t]; (how == Whole || how == InsertsOnly) && listing[t.Parent] != how {
 			p.listed[how] = append(p.listed[how], t)
 		}
+	}
+	if choice.IsMain() {
+		p.listed[Whole] = append(p.listed[Whole], &Table{Name: store.TopologyTable, owned: true}, &Table{Name: store.MigrationTable, owned: true})
+		p.listed[InsertsOnly] = append(p.listed[InsertsOnly], &Table{Name: store.CommandTable, owned: true})
 	}
 	return p
 }
 
-func (p *plan) treat(t *Table, keyless Keyless) treatment {
+func (p *Plan) treat(t *Table, interim bool) Treatment {
+	// A worker needs every column of each change to a table that it writes, since its own row may differ.
+	needsFull := t.Rule.Writable && !t.full || !t.identified && t.Rule.Keyless == KeylessFull
 	switch {
 	case t.unlogged:
-		p.unlogged = append(p.unlogged, t)
-	case t.identified:
-		return whole
-	case keyless == KeylessFull && t.fullWorks:
-		p.makeFull = append(p.makeFull, t)
-		return whole
-	case keyless == KeylessInserts:
-		p.keyless = append(p.keyless, t)
-		return insertsOnly
-	case keyless == KeylessSkip:
-		p.keyless = append(p.keyless, t)
+		t.Chosen, p.Unlogged = false, append(p.Unlogged, t)
+	case t.identified && !needsFull:
+		return Whole
+	case needsFull && t.fullWorks && !interim:
+		p.MadeFull = append(p.MadeFull, t)
+		return Whole
+	case !needsFull && t.Rule.Keyless == KeylessInserts:
+		p.Keyless = append(p.Keyless, t)
+		return InsertsOnly
+	case !needsFull && t.Rule.Keyless == KeylessSkip:
+		t.Chosen, p.Keyless = false, append(p.Keyless, t)
 	default:
-		p.refused = append(p.refused, t)
+		p.Refused = append(p.Refused, t)
 	}
-	return leftOut
+	return LeftOut
 }
 
-func (p *plan) checkKeyless() error {
-	if len(p.refused) == 0 {
+func (p *Plan) checkKeyless(choice Choice) error {
+	if len(p.Refused) == 0 {
 		return nil
 	}
-	return fault.Fixf("add a primary key, --exclude the table, or pass --keyless full (sets REPLICA IDENTITY FULL; "+
-		"not with virtual generated columns), --keyless inserts (captures no updates or deletes) or --keyless skip",
-		"no replica identity, so publishing would make the application's updates and deletes fail: %s", list(p.refused))
-}
-
-// checkPatterns catches a misspelled pattern, which would otherwise capture nothing, for ever.
-func checkPatterns(tables []*Table, filter pattern.Filter) error {
-	for _, p := range filter.Include {
-		if !slices.ContainsFunc(tables, func(t *Table) bool { return p.Match(t.Name) }) {
-			return fault.Fixf(`patterns are schema.table, folded to lower case outside double quotes: 'public."Sales"'`,
-				"no table matches %s", p)
-		}
+	how := "--exclude the table, or pass --keyless "
+	if choice.IsMain() {
+		how = "or give its rule in the topology file keyless: "
 	}
-	return nil
+	return fault.Fixf("add a primary key, "+how+"full (sets REPLICA IDENTITY FULL; not with virtual generated columns), "+
+		"inserts (captures no updates or deletes) or skip",
+		"no replica identity, so publishing would make the application's updates and deletes fail: %s", List(p.Refused))
 }

@@ -21,7 +21,14 @@ type Table struct {
 	Partitioned bool
 	Parent      *Table // set on a partition
 
-	unlogged, owned, ofExtension bool
+	OfExtension bool
+
+	// A Plan sets these. Chosen tables are to be replicated, even if they cannot be published just now.
+	Rule                  Rule
+	Chosen                bool
+	Treatment, WasTreated Treatment
+
+	unlogged, owned, full bool
 	// identified tables can publish updates and deletes; fullWorks says that REPLICA IDENTITY FULL would make it so.
 	identified, fullWorks bool
 	// byPrimaryKey on a partitioned table means that its future partitions are identified too.
@@ -36,7 +43,7 @@ func Tables(ctx context.Context, conn *pgx.Conn) ([]*Table, error) {
 		var t Table
 		var parent uint32
 		err := row.Scan(&t.OID, &t.Schema, &t.Table, &t.Partitioned, &t.unlogged, &parent,
-			&t.owned, &t.ofExtension, &t.fullWorks, &t.identified, &t.byPrimaryKey)
+			&t.owned, &t.OfExtension, &t.full, &t.fullWorks, &t.identified, &t.byPrimaryKey)
 		byOID[t.OID], parents[&t] = &t, parent
 		return &t, err
 	})
@@ -54,8 +61,8 @@ func (t *Table) Names() (names []pattern.Name) {
 	return names
 }
 
-// list names tables in a message, but not hundreds of them.
-func list(tables []*Table) string {
+// List names tables in a message, but not hundreds of them.
+func List(tables []*Table) string {
 	const most = 50
 	var names []string
 	for _, t := range tables[:min(len(tables), most)] {

@@ -2,39 +2,38 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
-	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/postgres"
 )
 
 // Schema is where walpipe's tables live.
 const Schema = "walpipe"
 
-// IsLocal reports whether a table describes only the node that it is on.
-func IsLocal(name pattern.Name) bool {
-	return name.Schema == Schema && (name.Table == "version" || name.Table == "position")
-}
-
 // upgrades take the schema from each version to the next. A released one is never edited.
 //
 //go:embed sql/[0-9]*.sql
 var upgrades embed.FS
 
-// Install creates the schema or brings it up to date.
+//go:embed sql/protect.sql
+var protect string
+
+// Install creates the schema or brings it up to date, inside the open transaction if there is one.
 func Install(ctx context.Context, conn *pgx.Conn) error {
 	files, err := fs.Glob(upgrades, "sql/*")
 	if err != nil {
 		return err
 	}
-	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		version, err := lockVersion(ctx, tx)
+	err = postgres.Atomically(ctx, conn, func() error {
+		version, err := lockVersion(ctx, conn)
 		if err != nil || version == len(files) {
 			return err
 		}
@@ -44,13 +43,13 @@ func Install(ctx context.Context, conn *pgx.Conn) error {
 		for _, file := range files[version:] {
 			sql, err := upgrades.ReadFile(file)
 			if err == nil {
-				_, err = tx.Exec(ctx, string(sql))
+				_, err = conn.Exec(ctx, string(sql))
 			}
 			if err != nil {
 				return err
 			}
 		}
-		_, err = tx.Exec(ctx, "UPDATE walpipe.version SET version = $1", len(files))
+		_, err = conn.Exec(ctx, protect+fmt.Sprintf("UPDATE walpipe.version SET version = %d", len(files)))
 		return err
 	})
 	if postgres.Code(err) == postgres.InsufficientPrivilege {
@@ -60,20 +59,35 @@ func Install(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
+// InstallTrusted is Install for a database whose workers will obey the schema's rows, so no ordinary role may own it.
+func InstallTrusted(ctx context.Context, conn *pgx.Conn) error {
+	var owner string
+	err := conn.QueryRow(ctx, `SELECT rolname FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner
+		WHERE nspname = 'walpipe' AND NOT rolreplication AND NOT pg_has_role(rolname, current_user, 'MEMBER')`).Scan(&owner)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return Install(ctx, conn)
+	}
+	return cmp.Or(err, fault.Fixf("connect as that role if it is walpipe's own; otherwise drop the schema",
+		"schema walpipe belongs to the ordinary role %s, which could make workers run its SQL", owner))
+}
+
+// IsMissing reports whether a query failed because the schema has not been installed.
+func IsMissing(err error) bool { return postgres.Code(err) == "42P01" || postgres.Code(err) == "3F000" }
+
 // lockVersion keeps other installers out until the transaction ends.
-func lockVersion(ctx context.Context, tx pgx.Tx) (version int, err error) {
-	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1, 0)", installLocks); err != nil {
+func lockVersion(ctx context.Context, conn *pgx.Conn) (version int, err error) {
+	if _, err := conn.Exec(ctx, "SELECT pg_advisory_xact_lock($1, 0)", installLocks); err != nil {
 		return 0, err
 	}
 	var hasSchema, hasTables bool
-	err = tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'walpipe'),
+	err = conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'walpipe'),
 		EXISTS (SELECT FROM pg_tables WHERE schemaname = 'walpipe' AND tablename = 'version')`).Scan(&hasSchema, &hasTables)
 	switch {
 	case err != nil:
 	case hasTables:
-		err = tx.QueryRow(ctx, "SELECT version FROM walpipe.version").Scan(&version)
+		err = conn.QueryRow(ctx, "SELECT version FROM walpipe.version").Scan(&version)
 	case !hasSchema:
-		_, err = tx.Exec(ctx, "CREATE SCHEMA walpipe")
+		_, err = conn.Exec(ctx, "CREATE SCHEMA walpipe")
 	}
 	return version, err
 }
@@ -82,4 +96,5 @@ func lockVersion(ctx context.Context, tx pgx.Tx) (version int, err error) {
 const (
 	installLocks int32 = 0x77616c70 + iota
 	originLocks
+	fleetLocks
 )

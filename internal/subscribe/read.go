@@ -23,7 +23,7 @@ func (s *subscriber) read(ctx context.Context, conn *broker.Conn, stream *broker
 		return err
 	}
 	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		Description: "walpipe natssub", DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: start,
+		Description: broker.ReaderDescription, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: start,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
 	})
 	if err != nil {

@@ -5,6 +5,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/walpipe/walpipe/internal/testserver"
 	"github.com/walpipe/walpipe/scripts/internal/pipeline"
@@ -37,21 +39,30 @@ func run(ctx context.Context, binDir string) error {
 }
 
 func replicate(sh shell, binDir string, broker *testserver.NATS, source *testserver.Postgres, workers []*testserver.Postgres) error {
-	sh.comment("Fill main with pgbench's tables, and give the workers the schema alone.")
-	sh.run(sh.Command(source.Bin("pgbench"), "--initialize", "--quiet", source.DSN(database)))
-	for _, worker := range workers {
-		sh.run(
-			sh.Command(source.Bin("pg_dump"), "--schema-only", source.DSN(database)),
-			sh.Command(worker.Bin("psql"), "-X", "--set=ON_ERROR_STOP=1", worker.DSN(database)))
+	dir, err := os.MkdirTemp("", "walpipe-demo")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	schemactl := func(node *testserver.Postgres, args ...string) {
+		command := sh.Command(binDir+"/schemactl", append([]string{"--db", node.DSN(database)}, args...)...)
+		command.Dir, command.Stdout = dir, os.Stdout
+		command.Env = append(os.Environ(), "PATH="+filepath.Dir(node.Bin("pg_dump"))+":"+os.Getenv("PATH"))
+		sh.run(command)
 	}
 
-	sh.comment("Main publishes its rows and then its changes. pgbench_history has no key, hence --keyless.")
+	sh.comment("Fill main with pgbench's tables, and declare the fleet. pgbench_history has no key.")
+	sh.run(sh.Command(source.Bin("pgbench"), "--initialize", "--quiet", source.DSN(database)))
+	sh.write(dir, "topology.yaml", "tables:\n  - match: public.*\n    keyless: full\n")
+	schemactl(source, "reconcile", "topology.yaml")
 	sh.background(
-		sh.Command(binDir+"/pgcapture", "--source", source.DSN(database), "--slot", "demo", "--keyless", "full", "--snapshot"),
+		sh.Command(binDir+"/pgcapture", "--source", source.DSN(database), "--slot", "walpipe"),
 		sh.Command(binDir+"/natspub", "--nats", broker.URL, "--stream", "DOWN"))
 
-	sh.comment("Each worker subscribes.")
-	for _, worker := range workers {
+	sh.comment("Make two workers from one snapshot. Each subscribes.")
+	schemactl(source, "snapshot", "snapshot")
+	for i, worker := range workers {
+		schemactl(worker, "restore", "snapshot", "--node", fmt.Sprint("shop-", i+1))
 		sh.background(
 			sh.Command(binDir+"/natssub", "--nats", broker.URL, "--stream", "DOWN"),
 			sh.Command(binDir+"/pgapply", "--target", worker.DSN(database)))
@@ -62,6 +73,10 @@ func replicate(sh shell, binDir string, broker *testserver.NATS, source *testser
 
 	sh.comment("The workers hold main's rows. Now write to main for five seconds.")
 	sh.run(sh.Command(source.Bin("pgbench"), "--no-vacuum", "--client=4", "--time=5", source.DSN(database)))
+
+	sh.comment("Change the schema on main. The workers do the same, at the same place among the rows.")
+	sh.write(dir, "migrations/001_opened.up.sql", "ALTER TABLE pgbench_branches ADD opened timestamptz DEFAULT now();\n")
+	schemactl(source, "migrate", "up", "migrations")
 
 	sh.comment("Compare every table: its row count and a digest of its rows.")
 	digests, err := awaitMatch(sh.Context, source, workers)

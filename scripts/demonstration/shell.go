@@ -1,8 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 
 	"github.com/walpipe/walpipe/scripts/internal/pipeline"
 )
@@ -13,6 +16,15 @@ type shell struct{ *pipeline.Group }
 func (sh shell) comment(text string) {
 	if sh.Context.Err() == nil {
 		fmt.Printf("\n# %s\n", text)
+	}
+}
+
+func (sh shell) write(dir, name, content string) {
+	path := filepath.Join(dir, name)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+		sh.Fail(err)
+	} else if sh.Context.Err() == nil {
+		fmt.Printf("$ cat %s\n%s", name, content)
 	}
 }
 

@@ -4,7 +4,7 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relpersistence = 'u',
        coalesce((SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition), 0),
        pg_has_role(c.relowner, 'USAGE'),
        EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'),
-       full_works,
+       c.relreplident = 'f', full_works,
        CASE c.relreplident WHEN 'f' THEN full_works ELSE key_works END,
        c.relreplident = 'd' AND key_works
 FROM pg_class c

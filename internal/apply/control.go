@@ -1,0 +1,96 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+// errNotAlone makes the batch split until a migration has a target transaction of its own.
+var errNotAlone = fault.Fix(errors.New("a migration shares its batch"), "")
+
+// obeys reports whether the rows of walpipe's shared tables are main's word. Others pass over them.
+func (a *applier) obeys() bool {
+	return !a.config.NoPosition && (a.node.Role == store.Worker || a.node.Role == store.Plain && a.config.RunMigrations)
+}
+
+// control takes a run of changes to one of walpipe's shared tables.
+func (w *writer) control(ctx context.Context, changes []change) error {
+	name := changes[0].shape.name
+	if !w.obeys() {
+		if id := w.batch.field(changes[0], "id"); name == store.MigrationTable && id != w.warnedOf {
+			w.warnedOf = id
+			slog.Warn("the source has run a migration; a plain database runs no SQL from its input without --run-migrations",
+				"version", w.batch.field(changes[0], "version"), "name", w.batch.field(changes[0], "name"))
+		}
+		return nil
+	}
+	if name == store.CommandTable {
+		for _, c := range changes {
+			if err := w.flush(ctx); err != nil {
+				return err
+			}
+			if err := w.command(ctx, c); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := w.rows(ctx, changes); err != nil {
+		return err
+	}
+	if err := w.finish(ctx); err != nil {
+		return err
+	}
+	if name == store.TopologyTable {
+		w.forgetTables()
+		return nil
+	}
+	for _, c := range changes {
+		if id, _ := strconv.Atoi(w.batch.field(c, "id")); c.shape.action == format.Insert {
+			if _, err := w.migration(ctx, id); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// field returns the text of a change's column, or "".
+func (b *batch) field(c change, name string) string {
+	at := slices.Index(c.shape.columns, name)
+	if at < 0 {
+		return ""
+	}
+	v := b.valuesOf(&c)[at]
+	return string(b.text[v.start:v.end])
+}
+
+func (w *writer) command(ctx context.Context, c change) error {
+	body := []byte(w.batch.field(c, "body"))
+	switch kind := w.batch.field(c, "kind"); kind {
+	case store.Step{}.Kind():
+		return obey(ctx, body, w.step)
+	case store.StepEnd{}.Kind():
+		return obey(ctx, body, w.fill)
+	default:
+		return fault.Fixf("upgrade walpipe on this node", "main sends the command %.40q, which this release does not know", kind)
+	}
+}
+
+func obey[C store.Command](ctx context.Context, body []byte, action func(context.Context, C) error) error {
+	var command C
+	if err := json.Unmarshal(body, &command); err != nil {
+		return fmt.Errorf("read main's command %s: %w", command.Kind(), err)
+	}
+	return action(ctx, command)
+}

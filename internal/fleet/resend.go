@@ -1,0 +1,109 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/pgoutput"
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/publication"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+// Resend puts a table's whole contents in the stream, inside the caller's transaction. Writers
+// wait until that ends, which is what makes the contents exact at its place in the stream.
+func Resend(ctx context.Context, conn *pgx.Conn, name pattern.Name) (rows int64, err error) {
+	relation, err := LockAgainstWrites(ctx, conn, name)
+	if err == nil {
+		err = store.Send(ctx, conn, store.Changes{Action: string(format.Truncate), Relation: relation})
+	}
+	if err == nil {
+		rows, err = SendRecords(ctx, conn, format.Insert, relation, "ONLY "+postgres.Table(name)+" t", nil)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("send the rows of %s: %w", name, err)
+	}
+	return rows, nil
+}
+
+// LockAgainstWrites describes a table, which then stays as it is until the transaction ends.
+func LockAgainstWrites(ctx context.Context, conn *pgx.Conn, name pattern.Name) (pgoutput.Relation, error) {
+	relation := pgoutput.Relation{Schema: name.Schema, Table: name.Table}
+	if _, err := conn.Exec(ctx, "LOCK ONLY "+postgres.Table(name)+" IN SHARE MODE"); err != nil {
+		return relation, err
+	}
+	rows, _ := conn.Query(ctx, `SELECT attname, false, atttypid, atttypmod FROM pg_attribute
+		WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum`, postgres.Table(name))
+	var err error
+	relation.Columns, err = pgx.CollectRows(rows, pgx.RowToStructByPos[pgoutput.Column])
+	return relation, err
+}
+
+// SendRecords sends a line for each row t of a FROM clause, which may use the arguments as the array $1.
+func SendRecords(ctx context.Context, conn *pgx.Conn, action format.Action, relation pgoutput.Relation, from string, arguments []string) (rows int64, err error) {
+	columns := make([]string, len(relation.Columns))
+	for i, c := range relation.Columns {
+		columns[i] = "t." + postgres.Ident(c.Name)
+	}
+	body, err := json.Marshal(store.Changes{Action: string(action), Relation: relation})
+	if err == nil {
+		err = conn.QueryRow(ctx, "SELECT walpipe.send_records($1, $2, $3)",
+			string(body), "SELECT ROW("+strings.Join(columns, ", ")+")::text FROM "+from, arguments).Scan(&rows)
+	}
+	return rows, err
+}
+
+// Resync sends again each replicated table that a pattern matches, in a transaction of its own.
+func Resync(ctx context.Context, conn *pgx.Conn, match pattern.Pattern, out io.Writer) error {
+	if main, err := Open(ctx, conn); main == nil {
+		return cmp.Or(err, ErrNotMain)
+	}
+	if err := store.Lock(ctx, conn, true); err != nil {
+		return err
+	}
+	tables, err := publication.Tables(ctx, conn)
+	if err != nil {
+		return err
+	}
+	routes, err := store.Routes(ctx, conn)
+	if err != nil {
+		return err
+	}
+	tables = slices.DeleteFunc(tables, func(t *publication.Table) bool {
+		_, replicated := routes[t.Name]
+		return !replicated || !slices.ContainsFunc(t.Names(), match.Match)
+	})
+	if len(tables) == 0 {
+		return fault.Fixf("add it to the topology file, and reconcile", "no replicated table matches %s", match)
+	}
+	for _, t := range tables {
+		var rows int64
+		if err := Briefly(ctx, conn, func() (err error) {
+			rows, err = Resend(ctx, conn, t.Name)
+			return err
+		}); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "sent %s: %d rows\n", t, rows)
+	}
+	return nil
+}
+
+// Briefly runs work in a transaction that does not keep the application queued behind a lock
+// that it is itself waiting for: it lets go, and tries again.
+func Briefly(ctx context.Context, conn *pgx.Conn, work func() error) error {
+	lockNotTaken := func(err error) bool { return postgres.Transient(err) && !conn.IsClosed() }
+	return fault.Retry(ctx, lockNotTaken, func() error {
+		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = '2s'"}, func(pgx.Tx) error { return work() })
+	})
+}

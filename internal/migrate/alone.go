@@ -1,0 +1,78 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+// runAlone runs statements that cannot be in a transaction, and then records them. None changes what
+// a row looks like, so it does not matter that workers run them later in the stream than main did.
+func (r *runner) runAlone(ctx context.Context) (err error) {
+	original, err := store.Indexes(ctx, r.Conn)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, r.dropNewIndexes(context.WithoutCancel(ctx), original))
+		}
+	}()
+	var steps []store.Step
+	for before, statements := original, r.statements; len(statements) > 0; statements = statements[1:] {
+		step := r.newStep(statements[0])
+		if r.settings, err = r.execute(ctx, statements[0]); err != nil {
+			return err
+		}
+		after, err := store.Indexes(ctx, r.Conn)
+		if err != nil {
+			return err
+		}
+		if step.Alone, step.Indexes = true, changedIndexes(before, after); !onlySets(statements[0]) {
+			steps = append(steps, step)
+		}
+		before = after
+	}
+	return r.inTransaction(ctx, func() error {
+		for _, step := range steps {
+			if err := cmp.Or(store.Send(ctx, r.Conn, step), store.Send(ctx, r.Conn, store.StepEnd{})); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func changedIndexes(before, after map[string]string) map[string]string {
+	changed := map[string]string{}
+	for name := range before {
+		if _, kept := after[name]; !kept {
+			changed[name] = ""
+		}
+	}
+	for name, definition := range after {
+		if _, old := before[name]; !old {
+			changed[name] = definition
+		}
+	}
+	return changed
+}
+
+// dropNewIndexes takes back what a failed migration built, or half built. Its connection may be broken or have odd settings.
+func (r *runner) dropNewIndexes(ctx context.Context, original map[string]string) error {
+	conn, err := postgres.Connect(ctx, r.Conn.Config())
+	if err != nil {
+		return err
+	}
+	defer postgres.Close(conn.PgConn())
+	present, err := store.Indexes(ctx, conn)
+	for name := range present {
+		if _, old := original[name]; !old && err == nil {
+			_, err = conn.Exec(ctx, "DROP INDEX CONCURRENTLY "+name) // quoted by the server
+		}
+	}
+	return err
+}
