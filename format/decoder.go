@@ -72,6 +72,9 @@ func (d *Decoder) Next() (*Line, error) {
 			return opening, nil
 		}
 	}
+	if text[len(text)-1] == 0 { // what a power cut leaves of unsynced blocks
+		err = ErrCutShort
+	}
 	return nil, &LineError{Number: d.number, Err: err}
 }
 

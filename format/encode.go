@@ -125,6 +125,9 @@ func (s *Stamp) append(dst []byte) []byte {
 	if s.Filter != "" {
 		dst = appendText(dst, `,"filter":`, s.Filter)
 	}
+	if s.Batch != "" {
+		dst = appendLSN(appendText(appendText(dst, `,"batch":`, s.Batch), `,"prev_batch":`, s.PrevBatch), `,"seen":`, s.Seen)
+	}
 	if s.Snapshot {
 		dst = append(dst, `,"snapshot":true`...)
 	}

@@ -1,6 +1,9 @@
 package format
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+)
 
 // Style says how PostgreSQL's text for a value becomes JSON.
 type Style byte
@@ -107,4 +110,22 @@ func appendValue(dst []byte, datum *Datum, style Style) []byte {
 		return append(dst, text...)
 	}
 	return appendString(dst, text)
+}
+
+// AppendRow writes a decoded Insert, Update, Delete or Truncate line again.
+func AppendRow(dst []byte, line *Line) []byte {
+	all := slices.Concat(line.Columns, line.Identity)
+	fields, columns, identity := make([]Field, len(all)), make([]Datum, len(all)), make([]Datum, len(all))
+	for i, c := range all {
+		datum := Datum{Text: c.Value, Present: true, Null: c.Kind == Null}
+		if fields[i] = (Field{c.Name, c.Type, [...]Style{Number: AsNumber, Bool: AsBool, String: AsString}[c.Kind]}); c.Kind == Bool {
+			datum.Text = c.Value[:1]
+		}
+		if i < len(line.Columns) {
+			columns[i] = datum
+		} else {
+			identity[i] = datum
+		}
+	}
+	return NewTableEncoder(line.Schema, line.Table, fields, nil).Append(dst, line.Action, new(line.Header()), columns, identity)
 }

@@ -58,7 +58,7 @@ func TestVersion1IsWrittenAndRead(t *testing.T) {
 	}
 	decoder := NewDecoder(iotest.OneByteReader(strings.NewReader(version1)))
 	for _, want := range []string{
-		`B 7 "2001-09-09 01:46:40.00012+00" 1/A28 0/0 {Origin:s@1 Prev:1/1 Position:1/A29 Timeline:1 0/30 2 Filter:ab Snapshot:false}`,
+		`B 7 "2001-09-09 01:46:40.00012+00" 1/A28 0/0 {Origin:s@1 Prev:1/1 Position:1/A29 Timeline:1 0/30 2 Filter:ab Snapshot:false`,
 		`"id":"bigint":3:"9007199254740993":false "a\"b":"text":3:"x\n\x01\\é":true "ok":"boolean":1:"true":false`,
 		`"ok":"boolean":0:"":false | "id":"bigint":2:"-2":false`, `"public" "t"`, `"\xff"`, "Position:1/A29", "M 0",
 	} {

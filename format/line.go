@@ -89,8 +89,9 @@ const (
 
 // Control is the top-level "walpipe" field, which no logical message's content can produce.
 type Control struct {
-	Event   Event `json:"event"`
-	Version int   `json:"version,omitzero"`
+	Event Event `json:"event"`
+	// Version is a float only so that every JSON spelling of it is read.
+	Version float64 `json:"version,omitzero"`
 	// Origin is set by a source that has only one.
 	Origin string `json:"source,omitzero"`
 	// Socket and Token let one sink connect to the source and acknowledge.

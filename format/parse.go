@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -146,6 +147,8 @@ func (l *Line) validate() error {
 		return errors.New(`the line has a "position" but no "source"`)
 	case l.Stamp.Origin != "" && l.Stamp.Prev == 0 && l.Stamp.Position != 1 && l.Action != Commit:
 		return errors.New(`the line has a "source" but no "prev"`)
+	case !isName(l.Stamp.Origin) || !isName(l.Stamp.Batch) || !isName(l.Stamp.PrevBatch) || !isName(l.Stamp.Filter):
+		return fmt.Errorf(`"source", "batch" or "filter" is longer than %d bytes, or holds a NUL`, longestName)
 	case l.Stamp.Prev > l.Stamp.Position:
 		return errors.New(`"prev" lies beyond "position"`)
 	}
@@ -154,9 +157,13 @@ func (l *Line) validate() error {
 	case l.Action != Message:
 		return errors.New(`only an M line may have the field "walpipe"`)
 	case l.Control.Version > Version:
-		return fmt.Errorf("the input has format version %d, and this release reads up to %d; upgrade walpipe", l.Control.Version, Version)
+		return fmt.Errorf("the input has format version %v, and this release reads up to %d; upgrade walpipe", l.Control.Version, Version)
 	case l.Control.Event != Open && l.Control.Event != Abort && l.Control.Event != Close:
 		return fmt.Errorf("unknown walpipe event %.20q", l.Control.Event)
 	}
 	return nil
 }
+
+const longestName = 200
+
+func isName(text string) bool { return len(text) <= longestName && strings.IndexByte(text, 0) < 0 }

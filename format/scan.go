@@ -84,6 +84,14 @@ func (s *scanner) readStamp(stamp *Stamp) {
 	if s.skip(`,"filter":`) {
 		stamp.Filter = s.repeated(&s.stamp.Filter)
 	}
+	if s.skip(`,"batch":`) {
+		stamp.Batch = s.repeated(&s.stamp.Batch)
+		s.require(s.skip(`,"prev_batch":`))
+		stamp.PrevBatch = s.repeated(&s.stamp.PrevBatch)
+	}
+	if s.skip(`,"seen":`) {
+		stamp.Seen = s.lsn()
+	}
 }
 
 func (s *scanner) change(line *Line) {

@@ -16,6 +16,13 @@ type Stamp struct {
 	Filter string `json:"filter,omitzero"`
 	// Snapshot marks the transaction that holds all rows that existed at Position.
 	Snapshot bool `json:"snapshot,omitzero"`
+
+	// Batch is set on a worker's transactions, which only main deduplicates. It is the random name
+	// of the claim that gave this position, and PrevBatch that of the one that gave Prev.
+	Batch     string `json:"batch,omitzero"`
+	PrevBatch string `json:"prev_batch,omitzero"`
+	// Seen is the last position that main had answered when the worker wrote.
+	Seen LSN `json:"seen,omitzero"`
 }
 
 // Follows is the one rule of every sink. For a sink that holds held, it returns true

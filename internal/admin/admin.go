@@ -23,12 +23,13 @@ type Commands struct {
 	DB string `placeholder:"DSN" help:"Database, as a URL or keyword string. libpq's variables and password file fill in the rest."`
 	broker.Flags
 
-	Reconcile reconcile    `cmd:"" help:"Make the database a main that follows a topology file."`
-	Snapshot  takeSnapshot `cmd:"" help:"Dump schema and rows at an exact stream position."`
-	Restore   restore      `cmd:"" help:"Make an empty database a worker, from a snapshot."`
-	Resync    resync       `cmd:"" help:"Send a table's rows to the workers again."`
-	Migrate   migrations   `cmd:"" help:"Change the schema of main and, in order with the data, of its workers."`
-	Cleanup   cleanup      `cmd:"" help:"Drop a slot and the publications that walpipe made for it."`
+	Reconcile reconcile      `cmd:"" help:"Make the database a main that follows a topology file."`
+	Snapshot  takeSnapshot   `cmd:"" help:"Dump schema and rows at an exact stream position."`
+	Restore   restore        `cmd:"" help:"Make an empty database a worker, from a snapshot."`
+	Resync    resync         `cmd:"" help:"Send a table's rows to the workers again."`
+	Migrate   migrations     `cmd:"" help:"Change the schema of main and, in order with the data, of its workers."`
+	Parked    parkedCommands `cmd:"" help:"See to the workers' transactions that main could not apply."`
+	Cleanup   cleanup        `cmd:"" help:"Drop a slot and the publications that walpipe made for it."`
 }
 
 func (c *Commands) withDatabase(ctx context.Context, work func(*pgx.Conn) error) error {

@@ -29,9 +29,14 @@ type value struct {
 	present    bool
 }
 
-// Add passes over logical messages: they are data for other readers, and change nothing here.
+// Add keeps a logical message as a row of a table that does not exist, for main to pass on.
 func (b *batch) Add(line *format.Line, at pipe.Place) {
-	if line.Action.ChangesTable() {
+	if line.Action == format.Message {
+		line = &format.Line{Action: format.Message, Columns: []format.Column{
+			{Name: "prefix", Kind: format.String, Value: []byte(line.Prefix)}, {Name: "content", Kind: format.String, Value: line.Content},
+		}}
+	}
+	if line.Action != format.Begin && line.Action != format.Commit {
 		b.changes = append(b.changes, change{b.shapes.of(line), uint32(len(b.values)), uint32(len(b.text)), at.Line})
 		b.addValues(line.Columns)
 		b.addValues(line.Identity)

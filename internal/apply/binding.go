@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,12 @@ type binding struct {
 	// complete means that row has every column, so it can stand in for the old row.
 	complete bool
 
-	statement *statement
+	// strict is main's way: an insert must be new, and an update must find its row.
+	strict bool
+
+	// statements are the plain path's, the change's own last. halves are a move's delete and insert.
+	statements []*statement
+	halves     []*shape
 }
 
 const noKey = -1
@@ -57,7 +63,7 @@ func (a *applier) bind(ctx context.Context, s *shape) (*binding, error) {
 			return nil, err
 		}
 	}
-	b := &binding{table: t, action: s.action, key: noKey, complete: true}
+	b := &binding{table: t, action: s.action, key: noKey, complete: true, strict: a.node.Role == store.Main}
 	writable := 0
 	for _, c := range t.Columns {
 		// A column that an update leaves out is unchanged, so the old row's value is the new one.
@@ -107,16 +113,14 @@ func (t *table) place(names []string, first int) (map[int]int, error) {
 }
 
 func (b *binding) findKey(given map[int]int) {
-	for i, key := range b.table.Keys {
-		var match []slot
-		for _, part := range key {
-			if value, ok := given[part.Number]; ok {
-				at := slices.IndexFunc(b.table.Columns, func(c *column) bool { return c.Number == part.Number })
-				match = append(match, slot{b.table.Columns[at], value, part.Equal})
-			}
+	for i := range b.table.Keys {
+		key, whole := b.table.keySlots(i), true
+		for j := range key {
+			value, ok := given[key[j].Number]
+			key[j].value, whole = value, whole && ok
 		}
-		if len(match) == len(key) {
-			b.key, b.match = i, match
+		if whole {
+			b.key, b.match = i, key
 			return
 		}
 	}
@@ -140,10 +144,23 @@ func (b *binding) valueOf(c *column) int {
 
 // upserts reports whether the change writes its row whether or not an old one exists.
 func (b *binding) upserts() bool {
-	return b.key != noKey && (b.action == format.Insert || b.action == format.Update && b.complete)
+	return b.key != noKey && !b.strict && (b.action == format.Insert || b.action == format.Update && b.complete)
 }
 
 // needsRow reports whether finding no old row is an error. A deleted key that is absent is as it should be.
 func (b *binding) needsRow() bool {
 	return b.action == format.Update && !b.upserts() || b.action == format.Delete && b.key == noKey
+}
+
+// moves reports whether an update is known to change its key.
+func (b *batch) moves(bound *binding, values []value) bool {
+	if slices.Contains(bound.newKey, -1) {
+		return false
+	}
+	for i, old := range bound.match {
+		if !bytes.Equal(b.input(old.column, values[old.value]), b.input(old.column, values[bound.newKey[i]])) {
+			return true
+		}
+	}
+	return false
 }

@@ -1,8 +1,8 @@
 package apply
 
 import (
-	"bytes"
 	"encoding/binary"
+	"slices"
 
 	"github.com/walpipe/walpipe/format"
 )
@@ -60,8 +60,10 @@ func (c *collapser) add(bound *binding, values []value) bool {
 	}
 	switch bound.action {
 	case format.Delete:
+		// Main must see that an inserted key was new.
+		checked := !bound.strict || !o.insert
 		o.row, o.delete = nil, true
-		return true
+		return checked
 	case format.Insert:
 		return c.insert(o, bound, values)
 	}
@@ -101,14 +103,10 @@ func (c *collapser) overlay(o *outcome, bound *binding, values []value) {
 
 // keyAfter returns an update's new key, or nil if it keeps its key. That of a generated column is not known.
 func (c *collapser) keyAfter(bound *binding, values []value) (key []value, known bool) {
-	changed := false
-	for i, old := range bound.match {
-		if bound.newKey[i] < 0 {
-			return nil, false
-		}
-		changed = changed || !bytes.Equal(c.batch.input(old.column, values[old.value]), c.batch.input(old.column, values[bound.newKey[i]]))
+	if slices.Contains(bound.newKey, -1) {
+		return nil, false
 	}
-	if changed {
+	if c.batch.moves(bound, values) {
 		key = c.allocate(len(bound.match))
 		for i, place := range bound.newKey {
 			key[i] = values[place]

@@ -12,15 +12,59 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/store"
 )
 
-// errNotAlone makes the batch split until a migration has a target transaction of its own.
-var errNotAlone = fault.Fix(errors.New("a migration shares its batch"), "")
+// errNotAlone makes the batch split until a migration, or a transaction to be parked, has a target transaction of its own.
+var errNotAlone = fault.Fix(errors.New("a transaction that needs a batch of its own shares one"), "")
 
 // obeys reports whether the rows of walpipe's shared tables are main's word. Others pass over them.
 func (a *applier) obeys() bool {
 	return !a.config.NoPosition && (a.node.Role == store.Worker || a.node.Role == store.Plain && a.config.RunMigrations)
+}
+
+// takeAsides deals with the lines whose place in a batch does not matter, and returns the others: logical
+// messages, which main passes on as events, and receipts, which must come before the rows that they answer.
+func (w *writer) takeAsides(ctx context.Context, changes []change) ([]change, error) {
+	isAside := func(c change) bool {
+		return c.shape.action == format.Message || c.shape.control && w.batch.field(c, "kind") == store.Receipt{}.Kind()
+	}
+	if !slices.ContainsFunc(changes, isAside) {
+		return changes, nil
+	}
+	var rest []change
+	for _, c := range changes {
+		var err error
+		switch {
+		case !isAside(c):
+			rest = append(rest, c)
+		case c.shape.action == format.Message && w.node.Role == store.Main:
+			err = w.queue(ctx, expectation{change: c}, "SELECT pg_logical_emit_message(true, $1, $2::bytea)", w.batch.field(c, "prefix"), []byte(w.batch.field(c, "content")))
+		case c.shape.control && w.node.Role == store.Worker && w.obeys():
+			err = obey(ctx, []byte(w.batch.field(c, "body")), w.receipt)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return rest, nil
+}
+
+func (w *writer) receipt(ctx context.Context, r store.Receipt) error {
+	if r.Origin != w.node.Origin() {
+		return nil
+	}
+	w.path = max(w.path, upsertPath) // the rows that follow are already here
+	return r.Take(ctx, w.conn)
+}
+
+// alignOutbox follows a change of the topology or the schema.
+func (w *writer) alignOutbox(ctx context.Context) error {
+	if w.forgetTables(); w.node.Role != store.Worker {
+		return nil
+	}
+	return outbox.Align(ctx, w.conn, w.node)
 }
 
 // control takes a run of changes to one of walpipe's shared tables.
@@ -52,8 +96,7 @@ func (w *writer) control(ctx context.Context, changes []change) error {
 		return err
 	}
 	if name == store.TopologyTable {
-		w.forgetTables()
-		return nil
+		return w.alignOutbox(ctx)
 	}
 	for _, c := range changes {
 		if id, _ := strconv.Atoi(w.batch.field(c, "id")); c.shape.action == format.Insert {

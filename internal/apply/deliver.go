@@ -11,6 +11,7 @@ import (
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/pipe"
 	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/store"
 )
 
 // Deliver implements pipe.Sink.
@@ -37,11 +38,16 @@ func (a *applier) applyOrBisect(ctx context.Context, transactions []pipe.Transac
 		}
 		return a.apply(ctx, transactions)
 	})
-	if err == nil || ctx.Err() != nil || a.conn == nil || a.conn.IsClosed() {
+	if err == nil || a.conn == nil || a.conn.IsClosed() {
 		return err
+	} else if ctx.Err() != nil { // the next run finds out whose fault it is
+		return ctx.Err()
 	}
 	first, half := transactions[0], len(transactions)/2
 	if half == 0 {
+		if a.doom(first, err) {
+			return a.applyOrBisect(ctx, transactions)
+		}
 		if !first.Loose || first.To-first.From < 2 {
 			return a.explain(err, first)
 		}
@@ -55,15 +61,23 @@ func (a *applier) applyOrBisect(ctx context.Context, transactions []pipe.Transac
 	return a.applyOrBisect(ctx, transactions[half:])
 }
 
-func transient(err error) bool { return postgres.Transient(err) || errors.Is(err, errTableChanged) }
+func transient(err error) bool {
+	return postgres.Transient(err) || errors.Is(err, errTableChanged) || errors.Is(err, errOvertaken)
+}
 
 // continueLarge cannot try again, as the earlier pieces are gone from memory; the source still has them.
 func (a *applier) continueLarge(ctx context.Context, piece pipe.Transaction) error {
-	if piece.Aborted {
+	if piece.Aborted || a.open == nil {
 		a.undo(ctx, "ROLLBACK")
 		return nil
 	}
 	err := a.apply(ctx, []pipe.Transaction{piece})
+	if a.doom(piece, err) {
+		slog.Warn("a worker's large transaction has failed, and will be parked when the worker sends it again", "origin", piece.Stamp.Origin)
+		a.undo(ctx, "ROLLBACK")
+		a.open, a.suspensions[piece.Stamp.Origin] = nil, "a large transaction has failed"
+		return nil
+	}
 	if transient(err) {
 		return fault.Restart(fmt.Errorf("%s: a transaction larger than a batch was interrupted: %w", piece.At, err))
 	}
@@ -83,7 +97,11 @@ func (a *applier) apply(ctx context.Context, transactions []pipe.Transaction) er
 			return err
 		}
 		slog.Debug("starting the batch over", "cause", err)
-		if !errors.Is(err, errUnusualSpelling) {
+		switch {
+		case errors.Is(err, errUnusualSpelling) || errors.Is(err, errOvertaken) && stale:
+		case a.node.Role == store.Main: // which never upserts
+			path = plainPath
+		default:
 			path = min(path+1, plainPath)
 		}
 	}
@@ -99,7 +117,7 @@ func (a *applier) attempt(ctx context.Context, transactions []pipe.Transaction, 
 		a.open, err = a.begin(ctx, transactions)
 	}
 	if err == nil {
-		err = a.write(ctx, a.open.changes(a.batch, transactions), path)
+		err = a.writeOrPark(ctx, transactions, path)
 	}
 	switch {
 	case err != nil:
@@ -112,6 +130,22 @@ func (a *applier) attempt(ctx context.Context, transactions []pipe.Transaction, 
 		a.undo(ctx, undo)
 	}
 	return err
+}
+
+func (a *applier) writeOrPark(ctx context.Context, transactions []pipe.Transaction, path path) error {
+	if a.open.cause != "" {
+		return a.park(ctx, transactions[0])
+	}
+	if a.fromWorkers() {
+		if err := a.checkWorkers(ctx, transactions); err != nil {
+			return err
+		}
+	}
+	changes := a.open.changes(a.batch, transactions)
+	if err := a.write(ctx, changes, path); err != nil || a.node.Role != store.Main {
+		return err
+	}
+	return a.checkForeignKeys(ctx, changes, !transactions[0].Unfinished)
 }
 
 // undo closes the connection if it must, which undoes everything.

@@ -78,10 +78,13 @@ func (w *writer) writeOutcomes(ctx context.Context, c *collapser, blame change) 
 		}
 	}
 	// A key that is spelled in two ways, such as 1.0 and 1.00, shows here as a row not found.
-	if err := w.queueSet(ctx, newSetStatement(c.table, c.keySlots(func(i int, _ slot) int { return i }), nil, nil), deleted, expectation{existing, blame}); err != nil {
+	if err := w.queueSet(ctx, newSetStatement(c.table, c.table.keySlots(blame.shape.binding.key), nil, nil), deleted, expectation{existing, blame}); err != nil {
 		return err
 	}
-	key := c.keySlots(func(_ int, v slot) int { return v.index })
+	key := slices.Clone(c.key)
+	for i := range key {
+		key[i].value = key[i].index
+	}
 	for _, group := range c.rowsByColumns(false) {
 		if err := w.writeRows(ctx, key, group, blame); err != nil {
 			return err
@@ -126,27 +129,24 @@ func (w *writer) queueSet(ctx context.Context, s *statement, rows [][]value, exp
 	if len(rows) == 0 {
 		return nil
 	}
+	// The best join depends on the size of the set, which a cached plan would not know.
+	return errors.Join(
+		w.queue(ctx, expectation{change: expect.change}, "SET LOCAL plan_cache_mode = force_custom_plan"),
+		w.queue(ctx, expect, s.sql, w.batch.arrays(s, rows)...),
+		w.queue(ctx, expectation{change: expect.change}, "SET LOCAL plan_cache_mode = auto"))
+}
+
+// arrays returns the arguments of a set statement.
+func (b *batch) arrays(s *statement, rows [][]value) []any {
 	arguments := make([]any, len(s.parameters))
 	for i, parameter := range s.parameters {
 		texts := make(pgtype.FlatArray[[]byte], len(rows))
 		for j, row := range rows {
-			texts[j] = w.batch.input(parameter.column, row[parameter.value])
+			texts[j] = b.input(parameter.column, row[parameter.value])
 		}
 		arguments[i] = texts
 	}
-	// The best join depends on the size of the set, which a cached plan would not know.
-	return errors.Join(
-		w.queue(ctx, expectation{change: expect.change}, "SET LOCAL plan_cache_mode = force_custom_plan"),
-		w.queue(ctx, expect, s.sql, arguments...),
-		w.queue(ctx, expectation{change: expect.change}, "SET LOCAL plan_cache_mode = auto"))
-}
-
-func (c *collapser) keySlots(place func(int, slot) int) []slot {
-	key := slices.Clone(c.key)
-	for i := range key {
-		key[i].value = place(i, key[i])
-	}
-	return key
+	return arguments
 }
 
 // rowGroup is rows that give the same columns.

@@ -102,5 +102,5 @@ func (w *writer) fill(ctx context.Context, end store.StepEnd) error {
 			return fmt.Errorf("fill column %s of %s: %w", f.Column, f.Name, err)
 		}
 	}
-	return nil
+	return w.alignOutbox(ctx)
 }

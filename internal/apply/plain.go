@@ -74,21 +74,26 @@ func (w *writer) finish(ctx context.Context) error {
 func (w *writer) inOrder(ctx context.Context, changes []change) error {
 	for _, c := range changes {
 		bound, values := c.shape.binding, w.batch.valuesOf(&c)
-		if bound.statement == nil {
-			bound.statement = newStatement(bound)
-		}
-		arguments := make([]any, len(bound.statement.parameters))
-		for i, parameter := range bound.statement.parameters {
-			if text := w.batch.input(parameter.column, values[parameter.value]); text != nil {
-				arguments[i] = string(text) // pgx passes a string on as it is, whatever the type
+		if bound.statements == nil {
+			if bound.table.recorded && bound.upserts() && bound.complete {
+				bound.statements = newEvictions(bound)
 			}
+			bound.statements = append(bound.statements, newStatement(bound))
 		}
 		expect := expectation{change: c}
 		if bound.needsRow() {
 			expect.atLeast = 1
 		}
-		if err := w.queue(ctx, expect, bound.statement.sql, arguments...); err != nil {
-			return err
+		for _, s := range bound.statements {
+			arguments := make([]any, len(s.parameters))
+			for i, parameter := range s.parameters {
+				if text := w.batch.input(parameter.column, values[parameter.value]); text != nil {
+					arguments[i] = string(text) // pgx passes a string on as it is, whatever the type
+				}
+			}
+			if err := w.queue(ctx, expect, s.sql, arguments...); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -103,7 +108,14 @@ func (w *writer) truncate(ctx context.Context, changes []change) error {
 	var names []string
 	var oids []uint32
 	for _, c := range changes {
-		names, oids = append(names, c.shape.binding.table.only()), append(oids, c.shape.binding.table.OID)
+		if t := c.shape.binding.table; !t.recorded || len(t.Keys) == 0 {
+			names, oids = append(names, t.only()), append(oids, t.OID)
+		} else if err := w.emptyAroundPending(ctx, c); err != nil {
+			return err
+		}
+	}
+	if len(names) == 0 {
+		return nil
 	}
 	var referenced bool
 	if err := w.conn.QueryRow(ctx, `WITH emptied AS (SELECT unnest($1::oid[]) UNION SELECT pg_partition_tree.relid FROM unnest($1::oid[]) root, pg_partition_tree(root))
@@ -113,8 +125,8 @@ func (w *writer) truncate(ctx context.Context, changes []change) error {
 	if !referenced {
 		return w.queue(ctx, expectation{change: changes[0]}, "TRUNCATE "+strings.Join(names, ", "))
 	}
-	for i, name := range names {
-		if err := w.queue(ctx, expectation{change: changes[i]}, "DELETE FROM "+name); err != nil {
+	for _, name := range names {
+		if err := w.queue(ctx, expectation{change: changes[0]}, "DELETE FROM "+name); err != nil {
 			return err
 		}
 	}

@@ -29,27 +29,38 @@ var verbs = map[format.Action]string{format.Insert: "insert into", format.Update
 // explain names the table, key, position and cause of a transaction's failure, and the way out.
 func (a *applier) explain(err error, t pipe.Transaction) error {
 	failed, isRow := errors.AsType[*rowError](err)
-	if !isRow && postgres.Code(err) == "" || fault.IsClassified(err) {
+	_, isViolation := errors.AsType[violation](err)
+	if !isRow && !isViolation && postgres.Code(err) == "" || fault.IsClassified(err) {
 		return err
 	}
-	what, at := "commit", t.At
+	at, position, hint := t.At, "", "mend the target, or the line, and go on from its transaction; those before it are applied"
 	if isRow {
-		what = verbs[failed.change.shape.action] + " " + failed.change.shape.name.String() + a.batch.describeKey(failed.change)
-		at = pipe.Place{File: at.File, Line: failed.change.line}
+		at.Line = failed.change.line
 	}
-	hint := "mend the target, or the line, and go on from its transaction; those before it are applied"
 	if t.Stamp.Origin != "" {
-		what += fmt.Sprintf(" at position %s of %s", t.Stamp.Position, t.Stamp.Origin)
-		hint = fmt.Sprintf("mend the target and start again; or, to lose this whole transaction on purpose, add --skip %s", t.Stamp.Position)
+		position, hint = fmt.Sprintf(" at position %s of %s", t.Stamp.Position, t.Stamp.Origin), "mend the target and start again"
+		if !a.fromWorkers() {
+			hint += fmt.Sprintf("; or, to lose this whole transaction on purpose, add --skip %s", skipName(t.Stamp))
+		}
 	}
-	return fault.Fix(fmt.Errorf("%s: cannot %s: %w%s", at, what, err, postgres.Detail(err)), hint)
+	return fault.Fixf(hint, "%s: %s", at, a.describeFailure(err, position))
+}
+
+func (a *applier) describeFailure(err error, position string) string {
+	what := "commit"
+	if failed, isRow := errors.AsType[*rowError](err); isRow && failed.change.shape.action == format.Message {
+		what = "pass on an event"
+	} else if isRow {
+		what = verbs[failed.change.shape.action] + " " + failed.change.shape.name.String() + a.batch.describeKey(failed.change)
+	}
+	return fmt.Sprintf("cannot %s%s: %v%.1000s", what, position, err, postgres.Detail(err))
 }
 
 // describeKey spells the key that finds a change's row, or failing that its first columns.
 func (b *batch) describeKey(c change) string {
 	const mostColumns, longestValue = 8, 60
 	names, places := slices.Concat(c.shape.columns, c.shape.identity), []int{}
-	if bound := c.shape.binding; bound != nil && !bound.table.forgotten {
+	if bound := c.shape.binding; bound != nil {
 		for _, v := range bound.match {
 			places = append(places, v.value)
 		}
@@ -78,3 +89,5 @@ func (b *batch) describeKey(c change) string {
 	}
 	return " (" + strings.Join(parts, ", ") + ")"
 }
+
+func skipName(stamp format.Stamp) string { return stamp.Origin + ":" + stamp.Position.String() }

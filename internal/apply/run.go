@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"runtime/debug"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -15,6 +16,7 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/pipe"
 	"github.com/walpipe/walpipe/internal/postgres"
@@ -23,20 +25,27 @@ import (
 
 // Config is pgapply's command line.
 type Config struct {
-	Target        string       `placeholder:"DSN" help:"Database to write, as a URL or keyword string. libpq's variables and password file fill in the rest."`
-	NoPosition    bool         `help:"Apply everything, and neither check nor store positions: for edited or filtered files."`
-	Skip          []format.LSN `placeholder:"POSITION" help:"Leave out the transaction at this position, on purpose and for good."`
-	AcceptFilter  bool         `help:"Go on although natssub's table filter has changed."`
-	RunMigrations bool         `help:"On a plain database, run the SQL of main's migrations, as a worker does."`
-	BatchBytes    int          `default:"8388608" placeholder:"BYTES" help:"Most memory for one batch of rows (default 8 MiB)."`
-	Plain         bool         `help:"Apply every change by itself and in order, without COPY or sets."`
+	Target        string   `placeholder:"DSN" help:"Database to write, as a URL or keyword string. libpq's variables and password file fill in the rest."`
+	NoPosition    bool     `help:"Apply everything, and neither check nor store positions: for edited or filtered files."`
+	Skip          []string `placeholder:"ORIGIN:POSITION" help:"Leave out this transaction, on purpose and for good. The error that it causes names it."`
+	AcceptFilter  bool     `help:"Go on although natssub's table filter has changed."`
+	RunMigrations bool     `help:"On a plain database, run the SQL of main's migrations, as a worker does."`
+	BatchBytes    int      `default:"8388608" placeholder:"BYTES" help:"Most memory for one batch of rows (default 8 MiB)."`
+	Plain         bool     `help:"Apply every change by itself and in order, without COPY or sets."`
 	pipe.Input
+	// Unpark is the parked transaction that the input holds, which is deleted as it commits.
+	Unpark int64 `kong:"-"`
 }
 
 // Validate is called by the flag parser.
 func (c *Config) Validate() error {
 	if c.BatchBytes < 1 || c.BatchBytes > 1<<30 {
 		return errors.New("--batch-bytes must be between 1 and 1073741824")
+	}
+	for _, skip := range c.Skip {
+		if _, err := format.ParseLSN(skip[strings.LastIndex(skip, ":")+1:]); err != nil || !strings.Contains(skip, ":") {
+			return errors.New("--skip takes a transaction's source and position, joined by a colon")
+		}
 	}
 	return nil
 }
@@ -47,13 +56,20 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	a := &applier{config: config, target: target, lastFlush: time.Now(), textOnly: map[pattern.Name]bool{}, unflushed: format.Ledger{}}
+	a := &applier{config: config, target: target, lastFlush: time.Now(), textOnly: map[pattern.Name]bool{}, unflushed: format.Ledger{},
+		doomed: map[doomedKey]string{}, suspensions: map[string]string{}, parkedSince: true}
 	if os.Getenv("GOMEMLIMIT") == "" { // or garbage may grow as large as the batches
 		debug.SetMemoryLimit(32<<20 + 7*int64(config.BatchBytes))
 	}
 	defer a.disconnect()
 	defer a.tally.Log()
-	return pipe.Feed(ctx, config.Input, config.BatchBytes, a)
+	if err := pipe.Feed(ctx, config.Input, config.BatchBytes, a); err != nil || ctx.Err() != nil {
+		return err
+	}
+	for origin, cause := range a.suspensions {
+		return fault.Fixf("a worker keeps them, and its outboxrelay sends them again", "the input has ended, and transactions of %s were not taken: %s", origin, cause)
+	}
+	return nil
 }
 
 // applier is the sink.
@@ -62,8 +78,8 @@ type applier struct {
 	target     *pgx.ConnConfig
 	conn       *pgx.Conn
 	node       store.Node
-	warnedOf   string   // the last migration that was not run
-	routing    *routing // nil until it is needed
+	warnedOf   string          // the last migration that was not run
+	routing    *outbox.Routing // nil until it is needed
 	tables     map[pattern.Name]*table
 	tally      pipe.Tally
 	shapes     shapes
@@ -72,6 +88,12 @@ type applier struct {
 	// textOnly tables have had a value that COPY BINARY could not be given.
 	textOnly map[pattern.Name]bool
 	batch    *batch // the one being applied
+
+	// On main: the causes of transactions that are yet to be parked, and of the suspensions that have been logged.
+	doomed            map[doomedKey]string
+	suspensions       map[string]string
+	parkedSince       bool
+	sentStale, forgot time.Time
 
 	// open is the target transaction in progress. It outlasts a batch only for a source transaction that does.
 	open      *targetTransaction
@@ -157,16 +179,19 @@ func (a *applier) Holds(ctx context.Context, _ string) (pipe.Report, error) {
 	return pipe.Report{Held: pipe.Stamps(held)}, err
 }
 
-// Tick implements pipe.Sink. It flushes the commits that a backlog left unflushed.
+// Tick implements pipe.Sink. It flushes the commits that a backlog left unflushed, and does main's housekeeping.
 func (a *applier) Tick(ctx context.Context) (pipe.Report, error) {
-	if len(a.unflushed) == 0 || !a.conn.IsClosed() && a.conn.PgConn().TxStatus() != 'I' {
+	if len(a.unflushed) == 0 && !a.fromWorkers() || !a.conn.IsClosed() && a.conn.PgConn().TxStatus() != 'I' {
 		return pipe.Report{}, nil
 	}
-	if err := fault.Retry(ctx, postgres.Transient, func() error {
-		if err := a.connect(ctx); err != nil {
-			return err
+	if err := fault.Retry(ctx, postgres.Transient, func() (err error) {
+		if err = a.connect(ctx); err == nil && len(a.unflushed) > 0 {
+			err = store.Flush(context.WithoutCancel(ctx), a.conn)
 		}
-		return store.Flush(context.WithoutCancel(ctx), a.conn)
+		if err == nil && a.fromWorkers() && ctx.Err() == nil {
+			err = a.keepHouse(ctx)
+		}
+		return err
 	}); err != nil {
 		return pipe.Report{}, err
 	}

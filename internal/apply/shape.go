@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/store"
 )
@@ -12,14 +13,14 @@ import (
 type shape struct {
 	kind
 	columns, identity []string
-	// types are the source's names for those of columns.
+	// types are the source's names for those of columns, and then of identity.
 	types []string
 	// control is true of walpipe's shared tables.
 	control bool
 
 	// The rest belongs to the goroutine that applies.
 	binding   *binding
-	routedBy  *routing
+	routedBy  *outbox.Routing
 	elsewhere bool
 }
 
@@ -46,7 +47,7 @@ func (s *shapes) of(line *format.Line) *shape {
 			fresh.columns, fresh.types = append(fresh.columns, c.Name), append(fresh.types, c.Type)
 		}
 		for _, c := range line.Identity {
-			fresh.identity = append(fresh.identity, c.Name)
+			fresh.identity, fresh.types = append(fresh.identity, c.Name), append(fresh.types, c.Type)
 		}
 		s.last = s.intern(fresh)
 	}

@@ -35,6 +35,9 @@ type description struct {
 
 type table struct {
 	description
+	constraints
+	// recorded means that this worker writes the table too.
+	recorded    bool
 	name        pattern.Name
 	quoted      string
 	byName      map[string]*column
@@ -73,6 +76,24 @@ func (t *table) only() string {
 	return "ONLY " + t.quoted
 }
 
+// keySlots returns one of the keys, with each value at its column's place in that key.
+func (t *table) keySlots(key int) (slots []slot) {
+	for i, part := range t.Keys[key] {
+		at := slices.IndexFunc(t.Columns, func(c *column) bool { return c.Number == part.Number })
+		slots = append(slots, slot{t.Columns[at], i, part.Equal})
+	}
+	return slots
+}
+
+// keyNames returns the names of a key's columns, sorted.
+func (t *table) keyNames(key int) (names []string) {
+	for _, v := range t.keySlots(key) {
+		names = append(names, v.Name)
+	}
+	slices.Sort(names)
+	return names
+}
+
 func (a *applier) table(ctx context.Context, name pattern.Name) (*table, error) {
 	if t := a.tables[name]; t != nil {
 		return t, nil
@@ -81,14 +102,20 @@ func (a *applier) table(ctx context.Context, name pattern.Name) (*table, error) 
 		return nil, errors.New("the input may not write to this schema")
 	}
 	t := &table{name: name, quoted: postgres.Table(name), byName: map[string]*column{}}
+	t.recorded = a.node.Role == store.Worker && a.routing != nil && a.routing.Recorded[name]
 	var queries pgx.Batch
 	var fingerprints []int64
 	queries.Queue(fingerprintQuery, []string{t.quoted}).QueryRow(func(row pgx.Row) error { return row.Scan(&fingerprints) })
-	queries.Queue(describeQuery, name.Schema, name.Table).QueryRow(func(row pgx.Row) error { return row.Scan(&t.description) })
+	queries.Queue(describeQuery, name.Schema, name.Table, t.recorded).QueryRow(func(row pgx.Row) error { return row.Scan(&t.description) })
 	if err := a.conn.SendBatch(ctx, &queries).Close(); errors.Is(err, pgx.ErrNoRows) {
 		return nil, errors.New("the target has no such table")
 	} else if err != nil {
 		return nil, err
+	}
+	if t.recorded || a.node.Role == store.Main {
+		if err := a.loadConstraints(ctx, t); err != nil {
+			return nil, err
+		}
 	}
 	for i, c := range t.Columns {
 		c.index, c.quoted, c.binary, t.byName[c.Name] = i, postgres.Ident(c.Name), binaryEncoders[c.TypeOID], c

@@ -12,6 +12,7 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/parked"
 	"github.com/walpipe/walpipe/internal/pipe"
 	"github.com/walpipe/walpipe/internal/store"
 )
@@ -23,6 +24,12 @@ type targetTransaction struct {
 	ledger   format.Ledger
 	moved    []string
 	started  []format.Stamp
+
+	// On main: cause and parked are set if the transaction is being parked.
+	workers *workers
+	orphans map[uint32]*suspects
+	cause   string
+	parked  int64
 }
 
 type verdict byte
@@ -31,6 +38,9 @@ const (
 	take verdict = iota
 	alreadyHeld
 	skipOnPurpose
+	// On main, a worker's transaction may also be stored for a person, or left for the worker to send again.
+	park
+	suspended
 )
 
 // begin judges the transactions by the positions that are stored now, under a lock, so
@@ -47,6 +57,13 @@ func (a *applier) begin(ctx context.Context, transactions []pipe.Transaction) (*
 	if queries.Queue("BEGIN"); len(origins) > 0 && !a.config.NoPosition {
 		store.LockPositions(&queries, origins, tx.ledger)
 	}
+	if a.fromWorkers() {
+		tx.workers = loadWorkers(&queries, origins, transactions)
+	}
+	// Where applications write too, giving way first keeps them from being a deadlock's victim.
+	if a.node.Role != store.Plain && !transactions[0].Unfinished {
+		queries.Queue("SET LOCAL lock_timeout = '300ms'")
+	}
 	if err := a.conn.SendBatch(ctx, &queries).Close(); err != nil {
 		return nil, err
 	}
@@ -56,12 +73,21 @@ func (a *applier) begin(ctx context.Context, transactions []pipe.Transaction) (*
 			return nil, fmt.Errorf("%w (%s)", err, transactions[i].At)
 		}
 	}
-	return tx, nil
+	switch {
+	case tx.workers == nil:
+		return tx, nil
+	case tx.cause != "" && len(transactions) > 1:
+		return nil, errNotAlone
+	}
+	return tx, tx.workers.answer(ctx, a.conn)
 }
 
 func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, error) {
 	if err := a.checkFromMain(stamp.Origin); err != nil || stamp.Origin == "" {
 		return take, err
+	}
+	if tx.workers != nil {
+		return a.judgeWorker(tx, stamp), nil
 	}
 	if a.config.NoPosition {
 		tx.ledger[stamp.Origin] = stamp
@@ -76,14 +102,18 @@ func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, err
 			return 0, fault.Fixf("put natssub's --table and --exclude back; or give the tables that it now lets through "+
 				"their missing rows, and run once with --accept-filter", "the table filter on %s has changed since %s", stamp.Origin, held.Position)
 		}
-		if !slices.Contains(tx.moved, stamp.Origin) {
-			tx.moved = append(tx.moved, stamp.Origin)
-		}
+		tx.advance(stamp)
 	}
-	if slices.Contains(a.config.Skip, stamp.Position) {
+	if len(a.config.Skip) > 0 && slices.Contains(a.config.Skip, skipName(stamp)) {
 		return skipOnPurpose, nil
 	}
 	return take, nil
+}
+
+func (tx *targetTransaction) advance(stamp format.Stamp) {
+	if tx.ledger[stamp.Origin] = stamp; !slices.Contains(tx.moved, stamp.Origin) {
+		tx.moved = append(tx.moved, stamp.Origin)
+	}
 }
 
 // changes lists the changes of the transactions that are to be taken.
@@ -106,6 +136,14 @@ func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) e
 	for _, origin := range tx.moved {
 		store.SavePosition(&queries, tx.ledger[origin])
 	}
+	if tx.workers != nil {
+		tx.workers.save(&queries)
+	}
+	if id := a.config.Unpark; id != 0 {
+		if err := parked.Discard(ctx, a.conn, id); err != nil {
+			return err
+		}
+	}
 	unpositioned := a.config.NoPosition || slices.ContainsFunc(transactions, func(t pipe.Transaction) bool { return t.Stamp.Origin == "" })
 	flushed := unpositioned || !a.backlog && len(tx.moved) > 0
 	if !flushed {
@@ -124,11 +162,19 @@ func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) e
 		clear(a.unflushed)
 		a.lastFlush = time.Now()
 	}
+	if tx.workers != nil {
+		a.logSuspensions(tx.workers)
+	}
+	if stamp := transactions[0].Stamp; tx.cause != "" {
+		slog.Warn("parked a transaction", "id", tx.parked, "node", nodeOf(stamp.Origin), "cause", tx.cause, "hint", "`schemactl parked list` shows them")
+		delete(a.doomed, doomedKey{batchKey{stamp.Origin, stamp.Batch}, stamp.Position})
+		a.parkedSince = true
+	}
 	for _, stamp := range tx.started {
 		pipe.LogStart(stamp)
 	}
 	for i, v := range tx.verdicts {
-		if a.tally.Count(v != alreadyHeld); v == skipOnPurpose {
+		if a.tally.Count(v != alreadyHeld && v != suspended); v == skipOnPurpose {
 			slog.Warn("left out a transaction, as --skip says", "origin", transactions[i].Stamp.Origin, "position", transactions[i].Stamp.Position.String())
 		}
 	}

@@ -9,8 +9,7 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
-	"github.com/walpipe/walpipe/internal/pattern"
-	"github.com/walpipe/walpipe/internal/publication"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/store"
 )
 
@@ -23,32 +22,14 @@ func (a *applier) checkFromMain(origin string) error {
 		"worker %s takes lines from %s only, and these come from %s", a.node.Name, a.node.Main, cmp.Or(origin, "no origin"))
 }
 
-// routing is what the topology and the snapshot's filter say of a worker's tables.
-type routing struct {
-	routes   map[pattern.Name]store.Route
-	filtered map[pattern.Name]bool
-}
-
-func (a *applier) loadRouting(ctx context.Context) (err error) {
-	if a.routing != nil {
-		return nil
-	}
-	r := &routing{filtered: map[pattern.Name]bool{}}
-	if a.node.Role != store.Plain {
-		if r.routes, err = store.Routes(ctx, a.conn); err != nil {
-			return err
-		}
-	}
-	if !a.node.Filter.IsZero() {
-		tables, err := publication.Tables(ctx, a.conn)
+func (a *applier) loadRouting(ctx context.Context) error {
+	if a.routing == nil {
+		routing, err := outbox.LoadRouting(ctx, a.conn, a.node)
 		if err != nil {
 			return err
 		}
-		for _, t := range tables {
-			r.filtered[t.Name] = !a.node.Filter.Match(t.Names()...)
-		}
+		a.routing = routing
 	}
-	a.routing = r
 	return nil
 }
 
@@ -63,7 +44,7 @@ func (a *applier) routedHere(ctx context.Context, changes []change) ([]change, e
 	elsewhere := func(c change) bool {
 		if c.shape.routedBy != a.routing {
 			c.shape.routedBy = a.routing
-			c.shape.elsewhere = a.routing.filtered[c.shape.name] || !a.routing.routes[c.shape.name].Reaches(a.node.Name)
+			c.shape.elsewhere = !a.routing.Gets(c.shape.name)
 		}
 		return c.shape.elsewhere
 	}

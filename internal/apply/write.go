@@ -23,6 +23,10 @@ const (
 // write applies changes inside the open transaction.
 func (a *applier) write(ctx context.Context, changes []change, path path) error {
 	w := &writer{applier: a, path: path, written: map[*table]bool{}}
+	changes, err := w.takeAsides(ctx, changes)
+	if err != nil {
+		return err
+	}
 	// A TRUNCATE or a word from main divides the changes. The tables of one TRUNCATE stay together, as foreign keys demand.
 	for len(changes) > 0 {
 		first := changes[0].shape
@@ -68,9 +72,9 @@ func (w *writer) rows(ctx context.Context, changes []change) error {
 	case changes[0].shape.action == format.Truncate:
 		return w.truncate(ctx, changes)
 	case w.path != plainPath && independent(slices.Collect(maps.Keys(w.written))):
-		return w.byTable(ctx, changes)
+		return w.aroundPending(ctx, changes, w.byTable)
 	}
-	return w.inOrder(ctx, changes)
+	return w.aroundPending(ctx, changes, w.inOrder)
 }
 
 // independent reports whether the order of changes matters only within each table.

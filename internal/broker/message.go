@@ -34,7 +34,7 @@ type Envelope struct {
 	First uint64 `json:"first,omitzero"`
 	// More means that the run goes on.
 	More bool `json:"more,omitzero"`
-	// Held is the last transaction that the subject holds whole, with this message. Only its Origin is set if there is none.
+	// Held is the furthest transaction that the subject holds whole, with this message. Only its Origin is set if there is none.
 	Held format.Stamp `json:"held"`
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/postgres"
 )
 
@@ -14,6 +15,8 @@ import (
 // It closes when idle, since an open session would hold up a smart shutdown.
 type catalog struct {
 	source *pgx.ConnConfig
+	// hidden excludes tables that are published and yet not to be written.
+	hidden pattern.Filter
 	// typeNames and sentTypeNames belong to the goroutine that translates.
 	typeNames     map[uint32]map[int32]string
 	sentTypeNames map[uint32]string

@@ -52,7 +52,7 @@ func (c *capture) preparePublication(ctx context.Context, conn *pgx.Conn, slotEx
 		return fault.Fixf("create it before the slot, check its spelling, or leave out --publication and pgcapture makes one",
 			"publication %q does not exist", name)
 	}
-	if err := publication.Sweep(ctx, conn); err != nil {
+	if _, err := publication.Sweep(ctx, conn); err != nil {
 		return err
 	}
 	if c.managed, err = publication.Load(ctx, conn, c.slot); err != nil {
@@ -65,5 +65,13 @@ func (c *capture) preparePublication(ctx context.Context, conn *pgx.Conn, slotEx
 	if standby && c.managed.Exists && c.choice.Filter.IsZero() && c.choice.Keyless == "" {
 		return nil
 	}
-	return c.managed.Update(ctx, conn, c.choice)
+	if slotExists {
+		if c.narrowed, c.widened, err = c.managed.Narrowing(ctx, conn, c.choice); err != nil || len(c.narrowed) > 0 {
+			return err // open decides
+		}
+	}
+	err = c.managed.Update(ctx, conn, c.choice)
+	// A partition that is made later is published through its parent, even if it is excluded.
+	c.catalog.hidden.Exclude = c.managed.Choice.Filter.Exclude
+	return err
 }

@@ -32,6 +32,11 @@ type capture struct {
 	publications []string
 	opened       bool
 	needSnapshot bool
+	// snapshotAt is the position of a snapshot that is not yet known to be held.
+	snapshotAt atomic.Uint64
+	// narrowed are the tables that the flags would take out of the slot's publication; widened, that they would add some.
+	narrowed []*publication.Table
+	widened  bool
 
 	saidUnacknowledged atomic.Bool
 }
@@ -93,29 +98,6 @@ func (c *capture) transient(err error) bool {
 // errStartOver asks for a new connection.
 var errStartOver = errors.New("connecting again")
 
-// open writes the opening line and learns from the sink where to resume.
-func (c *capture) open(ctx context.Context, slotIsNew bool) error {
-	if c.config.Snapshot && c.config.Slot != "" {
-		c.out.ReadBack()
-	}
-	if err := c.out.Open(c.lines.stamp.Origin, c.config.Slot != ""); err != nil {
-		return err
-	}
-	c.opened, c.needSnapshot = true, c.config.Snapshot
-	wait := pipe.Brief
-	if c.config.Snapshot && !slotIsNew {
-		wait = 2 * time.Second // the answer decides whether a snapshot is taken
-	}
-	if err := c.out.AwaitSink(ctx, wait); err != nil {
-		return err
-	}
-	if held, ok := c.held(); ok && c.needSnapshot {
-		slog.Info("no snapshot is taken: the sink already has this slot's rows", "position", held.Position.String())
-		c.needSnapshot = false
-	}
-	return nil
-}
-
 // held returns what the sink held of this origin when it connected.
 func (c *capture) held() (format.Stamp, bool) {
 	ledger, _ := c.out.Held()
@@ -130,6 +112,6 @@ func (c *capture) dropTemporaryPublication() {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	if err := c.catalog.use(ctx, func(conn *pgx.Conn) error { return c.managed.Drop(ctx, conn) }); err != nil {
-		slog.Warn("could not drop the temporary publication; the next pgcapture or `schemactl cleanup` will", "publication", c.slot, "cause", err)
+		slog.Warn("could not drop the temporary publication; the next pgcapture will", "publication", c.slot, "cause", err)
 	}
 }

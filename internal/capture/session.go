@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,6 +53,9 @@ func (c *capture) connect(ctx context.Context) (_ *session, err error) {
 		} else if slot, err = c.findFreeSlot(ctx, conn); err != nil {
 			return err
 		}
+		if held, err := s.conn.value(ctx, publication.HoldSlot(c.slot)); err != nil || string(held) != "t" {
+			return cmp.Or(err, fmt.Errorf("another pgcapture is starting on slot %s: %w", c.slot, errStartOver))
+		}
 		if !c.opened {
 			if err := c.preparePublication(ctx, conn, slot != nil, standby); err != nil {
 				return err
@@ -100,9 +104,6 @@ func (s *session) read(ctx context.Context) error {
 	}
 	if !s.opened {
 		if err := s.open(ctx, slotIsNew); err != nil {
-			return err
-		}
-		if err := s.resume(); err != nil {
 			return err
 		}
 	}
@@ -181,9 +182,9 @@ func (s *session) finish(cause error) error {
 	}
 	err := s.out.Close()
 	s.sayIfUnacknowledged()
-	if s.status == nil && s.config.Slot != "" {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-		defer cancel()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	if s.noteSnapshotHeld(ctx); s.status == nil && s.config.Slot != "" {
 		s.advanceSlot(ctx)
 	}
 	if cause != nil {

@@ -57,6 +57,7 @@ func (s *session) snapshot(ctx context.Context, slotIsNew bool) error {
 		return err
 	}
 	s.needSnapshot = false
+	s.snapshotAt.Store(uint64(position))
 	if err := s.conn.exec(ctx, "COMMIT"); err != nil || slotIsNew {
 		return err
 	}

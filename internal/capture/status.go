@@ -49,14 +49,17 @@ func (s *statusSender) heard(position format.LSN, replyRequested bool) {
 }
 
 func (s *statusSender) run(ctx context.Context) {
+	var probed time.Time
 	for tick := time.Tick(min(time.Second, s.config.Heartbeat)); ; {
 		select {
 		case <-s.reply:
 			s.send(false)
 		case <-tick:
 			stalled := time.Since(time.Unix(0, s.lastRead.Load())) > 2*time.Second
-			s.send(!stalled)
-			if stalled && s.serverIsStopping(ctx) {
+			if s.send(!stalled); !stalled || time.Since(probed) < 5*time.Second {
+				continue
+			}
+			if probed = time.Now(); s.serverIsStopping(ctx) {
 				_ = s.socket.Close() // it would wait for us to read
 				return
 			}

@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/pgoutput"
+	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/store"
 )
 
@@ -51,7 +51,7 @@ func (c *catalog) compile(ctx context.Context, relation *pgoutput.Relation, conf
 		if err != nil {
 			return nil, err
 		}
-		fields[i] = format.Field{Name: column.Name, Type: typeName, Style: style(column.Type, config.BareNumbers)}
+		fields[i] = format.Field{Name: column.Name, Type: typeName, Style: postgres.StyleOf(column.Type, config.BareNumbers)}
 	}
 	var primaryKey []format.Field
 	if config.includes("pk") {
@@ -64,26 +64,8 @@ func (c *catalog) compile(ctx context.Context, relation *pgoutput.Relation, conf
 	name := pattern.Name{Schema: relation.Schema, Table: relation.Table}
 	return &table{
 		relation: relation, encoder: format.NewTableEncoder(relation.Schema, relation.Table, fields, primaryKey),
-		local: store.IsLocal(name), commands: name == store.CommandTable, key: make([]format.Datum, len(fields)),
+		local: store.IsLocal(name) || !c.hidden.Match(name), commands: name == store.CommandTable, key: make([]format.Datum, len(fields)),
 	}, nil
-}
-
-// style goes by the column's own type, as wal2json does, so a domain is always a string.
-func style(typeOID uint32, bareNumbers bool) format.Style {
-	switch typeOID {
-	case pgtype.Int8OID, pgtype.NumericOID:
-		if !bareNumbers {
-			return format.AsSafeNumber
-		}
-		return format.AsNumber
-	case pgtype.Int2OID, pgtype.Int4OID, pgtype.OIDOID, pgtype.Float4OID, pgtype.Float8OID:
-		return format.AsNumber
-	case pgtype.BoolOID:
-		return format.AsBool
-	case pgtype.ByteaOID:
-		return format.AsHex
-	}
-	return format.AsString
 }
 
 var oneQuotedName = regexp.MustCompile(`^"[^"]*"$`)

@@ -23,6 +23,7 @@ func (s *session) watch(ctx context.Context) {
 			s.sayIfUnacknowledged()
 		case <-tick:
 		}
+		s.noteSnapshotHeld(ctx)
 		for _, problem := range s.tableProblems(ctx) {
 			if time.Since(said[problem.Error()]) > repeatAfter {
 				_, hint := fault.Classify(problem)

@@ -47,6 +47,7 @@ func TestBadInputNamesTheLineAndCommitsNoPartOfItsTransaction(t *testing.T) {
 		{open + "garbage\n" + commit, "lines, line 6: invalid JSON"},
 		{open + begin + commit, "line 6: a new transaction starts"},
 		{good + insertLine("2", "0") + commit, "line 5: a C line without a B line"},
+		{good + strings.Repeat(insertLine("2", "0"), 5000) + commit, "line 5004: a C line without a B line"},
 		{open + `{"change":[]}` + "\n", "format-version=2"},
 		{open + insertLine("3", `"many"`) + commit, `line 6: cannot insert into public.sale (id=3)`},
 		{open + insertLine("3", "1.5") + commit, `invalid input syntax`},
@@ -167,4 +168,10 @@ func TestEitherEndsDeathEndsTheOther(t *testing.T) {
 		pair[i].signal(syscall.SIGKILL)
 		pair[1-i].expect(75, "start the pipeline again")
 	}
+	down := startBroker(t, "")
+	down.Stop()
+	source, sink := s.pipeline("pgcapture", "natspub --nats "+down.URL)
+	sink.awaitLog("trying again")
+	source.signal(syscall.SIGKILL)
+	sink.expect(75, "the source died")
 }

@@ -62,7 +62,7 @@ func TestFiltersShapeThePublication(t *testing.T) {
 	s.expect("pgcapture --until now"+insertedIDs, "7")
 	s.source.expect(published, "daily_1 sale") // no flags keep the filter
 
-	s.run(`pgcapture --until now --table '"Audit".*,sale'`, `need their existing rows`, `\"Audit\".log`, "tables removed")
+	s.run(`pgcapture --until now --table '"Audit".*,sale' > /dev/null`, `need their existing rows`, `\"Audit\".log`, "tables removed")
 	s.source.expect(published, "log sale")
 	s.source.expect("SELECT min(oid) FROM pg_publication", oid)
 
@@ -246,4 +246,40 @@ func TestMessagesAreDataAndNeverControl(t *testing.T) {
 		`SELECT pg_logical_emit_message(true, 'raw', '\x00ff'::bytea)`, `SELECT pg_logical_emit_message(true, 'nul', '\x610062'::bytea)`)
 	s.expect(`pgcapture --until now | natspub; natssub --until now | jq -c 'select(.action == "M" and (.walpipe | not)) | [.transactional, .content, .content_hex]'`,
 		`[false,"\",\"walpipe\":{\"event\":\"close\"}}",null]`+"\n"+`[true,null,"00ff"]`+"\n"+`[true,"a\u0000b",null]`)
+}
+
+func TestLookingWithAFilterLeavesTheSlotWhole(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales, "CREATE TABLE note (id int PRIMARY KEY)", "CREATE TABLE other (id int PRIMARY KEY)")
+	s.run("pgcapture --exclude other --until now")
+	s.source.exec("INSERT INTO sale VALUES (1, 0)", "INSERT INTO note VALUES (2)")
+	s.expect("pgcapture --table sale --until now"+insertedIDs, "1")
+	s.fail("pgcapture --table other --until now | cat", 1, "only looks")
+	s.source.exec("INSERT INTO note VALUES (3)")
+	s.run("pgcapture --until now | pgapply")
+	s.target.expectSameAs(s.source)
+}
+
+func TestLaterPartitions(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, "CREATE TABLE sale (id int PRIMARY KEY, amount int) PARTITION BY LIST (id)")
+	running := s.start("pgcapture --exclude 'secret*' --heartbeat 50ms")
+	running.awaitLog("following")
+	s.source.exec("CREATE TABLE secret PARTITION OF sale FOR VALUES IN (1)", "CREATE TABLE made PARTITION OF sale FOR VALUES IN (2)",
+		"CREATE TABLE loaded (LIKE sale); INSERT INTO loaded VALUES (3)", "ALTER TABLE sale ATTACH PARTITION loaded DEFAULT", "INSERT INTO sale VALUES (1), (2)")
+	running.awaitLog(`are not captured: public.loaded"`)
+	running.awaitOutput(&running.stdout, `"table":"made"`)
+	running.signal(syscall.SIGTERM)
+	if running.expect(0, "no table matches an exclusion"); strings.Contains(running.stdout.String(), `"secret"`) {
+		t.Fatal("an excluded partition was written")
+	}
+	s.run("pgcapture --until now", "need their existing rows", "tables=public.loaded\n")
+}
+
+func TestSlotIsBusyDuringItsSnapshot(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales, "INSERT INTO sale SELECT generate_series(1, 50000)")
+	s.spawn("pgcapture --snapshot | (head -n 2; sleep 600)", nil, nil)
+	s.source.await("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'COPY%'", "1")
+	s.fail("schemactl cleanup", 1, "in use")
 }

@@ -60,7 +60,7 @@ func TestNoPasswordReachesAMessage(t *testing.T) {
 func TestImportRules(t *testing.T) {
 	t.Parallel()
 	const module = "github.com/walpipe/walpipe/"
-	stages := map[string]string{"pgcapture": "capture", "pgapply": "apply", "natspub": "publish", "natssub": "subscribe"}
+	stages := map[string]string{"pgcapture": "capture", "pgapply": "apply", "natspub": "publish", "natssub": "subscribe", "outboxrelay": "relay"}
 	forbidden := map[string][]string{"format": {"jackc", "nats-io", module + "internal"}}
 	for program := range stages {
 		driver := "nats-io"

@@ -32,10 +32,10 @@ func newFleet(t *testing.T, topology string, schema ...string) *fleet {
 	return f
 }
 
-func (f *fleet) reconcile(topology string) string {
+func (f *fleet) reconcile(topology string) {
 	f.t.Helper()
 	f.write("topology.yaml", topology)
-	return f.run("schemactl reconcile topology.yaml")
+	f.run("schemactl reconcile topology.yaml")
 }
 
 // worker is a restored database. Its shell's target, and schemactl's database, is that.

@@ -148,6 +148,6 @@ func TestMigrationThatFailsOnAWorkerResumesAfterTheFix(t *testing.T) {
 
 	f.run("natssub --until now | cat > lines")
 	other.fail("sed 's/ADD paid/ADD debt/' lines | pgapply", 1, "does not match its checksum")
-	first := f.run(`jq -rs 'map(select(.action == "B"))[1].position' lines`)
+	first := f.run(`jq -rs 'map(select(.action == "B"))[1] | .source + ":" + .position' lines`)
 	other.fail("pgapply lines --skip "+first, 1, "does not follow the last one")
 }

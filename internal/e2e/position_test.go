@@ -80,6 +80,7 @@ func TestExpiredStreamIsAGap(t *testing.T) {
 	eventually(t, "the second is in the stream", func() bool { return s.run("natssub --until now"+insertedIDs) == "1 2" })
 	s.run("natspub --max-age 100ms < /dev/null", "changed stream")
 	eventually(t, "both have expired", func() bool { return s.run("natssub --until now"+insertedIDs) == "" })
+	s.fail("natssub --until now | pgapply", 1, "possible gap in")
 	s.run("natspub --max-age 1d < /dev/null")
 	s.sell(3)
 	eventually(t, "natspub has gone on", func() bool { return s.run("natssub --until now"+insertedIDs) == "3" })
@@ -99,7 +100,8 @@ func TestAppendingAfterACrashReplays(t *testing.T) {
 	s.write("torn", whole[:inSecondRow])
 	s.run("cat snapshot torn > log; pgcapture --snapshot --until now >> log", "no snapshot is taken")
 	s.write("rest", whole)
-	for _, replay := range []string{"pgapply log", "pgapply snapshot torn rest", "cat snapshot torn rest | pgapply"} {
+	s.write("zeros", whole[:inSecondRow]+"\x00\x00\x00\n")
+	for _, replay := range []string{"pgapply log", "pgapply snapshot zeros rest", "pgapply snapshot torn rest", "cat snapshot torn rest | pgapply"} {
 		s.target.exec("TRUNCATE sale", "DROP SCHEMA IF EXISTS walpipe CASCADE")
 		s.run(replay)
 		s.target.expect(saleIDs, "1 2 3")
@@ -169,4 +171,32 @@ func TestFailoverThatLostCommitsIsAFork(t *testing.T) {
 	promoted.fail("pgcapture --until now | pgapply", 1, "fork in")
 	promoted.fail("pgcapture --until now > lines; pgapply lines", 1, "pgapply: fork in")
 	s.target.expect(saleIDs, "1 2")
+}
+
+func TestSnapshotFlagCanStayAndCannotComeLate(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales)
+	s.sell(1)
+	s.run("pgcapture --snapshot --until now | natspub --hold 0s; natssub --until now | pgapply; natspub --max-age 100ms < /dev/null")
+	eventually(t, "the stream has expired", func() bool { return s.run("natssub --until now"+insertedIDs) == "" })
+	s.sell(2)
+	s.run("pgcapture --snapshot --until now | natspub --max-age 1h; natssub --until now | pgapply", "no snapshot is taken")
+	s.sell(3)
+	s.run("pgcapture --snapshot --until now | jq -c . | pgapply") // which hears of the source only at its end
+	s.target.expect(saleIDs, "1 2 3")
+
+	late := newShell(t, sales, "INSERT INTO sale VALUES (0, 0)")
+	late.run(createSlot)
+	late.sell(1)
+	late.run("pgcapture --until now | pgapply")
+	late.fail("pgcapture --snapshot --until now | pgapply", 1, "without a snapshot")
+}
+
+func TestWrapperThatHoldsThePipeDelaysNothing(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales)
+	s.run(createSlot)
+	s.sell(1)
+	s.run("timeout 50 pgcapture --until now | natspub; timeout 50 natssub --until now | pgapply")
+	s.target.expect(saleIDs, "1")
 }

@@ -54,13 +54,6 @@ func (s *shell) write(name, content string) {
 	must(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o644))
 }
 
-func (s *shell) read(name string) string {
-	s.t.Helper()
-	content, err := os.ReadFile(filepath.Join(s.dir, name))
-	must(s.t, err)
-	return string(content)
-}
-
 // output is what a process has written so far.
 type output struct {
 	mu   sync.Mutex
@@ -145,7 +138,7 @@ func (j *job) status() int {
 	j.t.Helper()
 	select {
 	case <-j.ended:
-	case <-time.After(3 * patience):
+	case <-time.After(patience):
 		j.t.Fatalf("%s did not end:\n%s", j.line, tail(j.stderr.String()))
 	}
 	if exit, ok := errors.AsType[*exec.ExitError](j.Wait()); ok {

@@ -102,6 +102,12 @@ var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
 // String spells the name for people, and as a pattern that matches it alone.
 func (n Name) String() string { return quoteIfNeeded(n.Schema) + "." + quoteIfNeeded(n.Table) }
 
+// Pattern matches this name alone.
+func (n Name) Pattern() Pattern {
+	p, _ := Parse(n.String()) // String quotes whatever needs it
+	return p
+}
+
 func quoteIfNeeded(name string) string {
 	if plainName.MatchString(name) {
 		return name

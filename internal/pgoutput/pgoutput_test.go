@@ -80,7 +80,7 @@ func TestDecodeAgreesWithPglogrepl(t *testing.T) {
 		case *pglogrepl.TruncateMessage:
 			got, want = fmt.Sprint(m.Truncated), fmt.Sprint(o.RelationIDs)
 		case *pglogrepl.LogicalDecodingMessage:
-			got, want = fmt.Sprint(m.LSN, m.Transactional, string(m.Prefix), m.Content), fmt.Sprint(o.LSN, o.Transactional, o.Prefix, o.Content)
+			got, want = fmt.Sprint(m.LSN, m.Transactional, string(m.Prefix), string(m.Content)), fmt.Sprint(o.LSN, o.Transactional, o.Prefix, string(o.Content))
 		case *pglogrepl.TypeMessage:
 			got, want = fmt.Sprint(m.OID, m.TypeName), fmt.Sprint(o.DataType, o.Name)
 		case *pglogrepl.RelationMessage:

@@ -22,12 +22,14 @@ type acks struct {
 	listener net.Listener
 	token    string
 	claimed  atomic.Bool
+	sink     *link // set once connected is closed
 
 	connected, reported, ended chan struct{}
 
 	mu         sync.Mutex
 	first      format.Ledger
 	safe       format.Ledger
+	forgetful  bool
 	done       bool
 	lastReport time.Time
 }
@@ -66,6 +68,7 @@ func (a *acks) serve(sink *link, gone func()) {
 	}
 	_ = sink.SetReadDeadline(time.Time{})
 	_ = send(sink, hello) // a failure shows at the next read
+	a.sink = sink
 	close(a.connected)
 	for report, ok := receive[Report](sink); ok; report, ok = receive[Report](sink) {
 		a.record(report)
@@ -78,7 +81,7 @@ func (a *acks) record(report Report) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.first == nil {
-		a.first = format.Ledger{}
+		a.first, a.forgetful = format.Ledger{}, report.Forgetful
 		for _, stamp := range report.Held {
 			a.first[stamp.Origin] = stamp
 		}
@@ -106,6 +109,9 @@ func (o *Output) Safe(origin string) format.LSN {
 
 // HasReported is true once Held has an answer.
 func (o *Output) HasReported() bool { return isClosed(o.acks.reported) }
+
+// SinkIsNew is true if a sink has answered, and has never held what it did not name.
+func (o *Output) SinkIsNew() bool { return o.HasSink() && o.HasReported() && !o.acks.forgetful }
 
 // HasSink is true once a walpipe sink has connected.
 func (o *Output) HasSink() bool { return isClosed(o.acks.connected) }

@@ -103,10 +103,12 @@ func (f *Framer) End() error {
 
 // endLooseRows commits the lines that came with no B line before them.
 func (f *Framer) endLooseRows() {
-	if f.open != 0 && f.open != format.Begin {
+	if f.inLooseRows() {
 		f.commit()
 	}
 }
+
+func (f *Framer) inLooseRows() bool { return f.open != 0 && f.open != format.Begin }
 
 func (f *Framer) commit() {
 	f.Collector.Commit()

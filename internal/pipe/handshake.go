@@ -83,6 +83,7 @@ func (o *Output) awaitLastReport() error {
 			return nil
 		}
 	}
+	_ = send(o.acks.sink, greeting{}) // goodbye: if we give up waiting, that is no death
 	for {
 		select {
 		case <-o.acks.ended:
@@ -113,7 +114,7 @@ func (o *Output) Outcome(ctx context.Context, err error, bounded bool) error {
 	}
 	if status, _ := fault.Classify(err); err != nil && status == fault.ExitAct && o.HasSink() && o.Abort() == nil {
 		o.Buffer = format.AppendControl(o.Buffer, format.Control{Event: format.Close, Failed: true})
-		_ = o.Flush() // err is what matters
+		_, _ = o.Flush(), send(o.acks.sink, greeting{}) // err is what matters
 	}
 	return err
 }

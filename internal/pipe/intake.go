@@ -19,6 +19,8 @@ import (
 type Input struct {
 	Files   []string `arg:"" optional:"" name:"file" help:"Files to read in order; - or none is standard input."`
 	MaxLine int      `default:"1073741824" placeholder:"BYTES" help:"Refuse a longer line (default 1 GiB)."`
+	// Stdin stands in for standard input, inside another program.
+	Stdin *os.File `kong:"-"`
 }
 
 // errEnded is a clean end of the input. It is not io.EOF, which a lost connection gives too.
@@ -37,15 +39,19 @@ type intake struct {
 		ready() bool
 		full() bool
 	}
+	stdin   *os.File
 	maxLine int
 	framer  Framer
-	wake    chan struct{}
+	// orphaned is called when a live source dies.
+	orphaned func()
+	wake     chan struct{}
 
 	mu      sync.Mutex
 	room    sync.Cond
 	greeted *source // not yet told what the sink holds
 	live    bool    // a running source has opened and not closed
 	offered bool    // the same, whether or not it could be reached
+	closed  bool    // it has closed, and waits for the last word, which a wrapper that holds the pipe must not delay
 	started bool
 	end     error // errEnded after a clean end
 }
@@ -71,7 +77,7 @@ func (in *intake) run(files []string) {
 func (in *intake) readAll(files []string) error {
 	var torn error // half a line, which is excused if an opening follows
 	for _, name := range files {
-		file := os.Stdin
+		file := in.stdin
 		if name == "-" {
 			name = "standard input"
 		} else {
@@ -116,7 +122,8 @@ func (in *intake) read(file *os.File, name string, torn *error) error {
 			if in.live && line.Control.Failed {
 				return errors.New("the source has stopped with an error; its own message says what to do")
 			}
-			in.live, in.offered = false, false
+			in.closed, in.live, in.offered = in.live, false, false
+			signal(in.wake)
 		}
 		in.started = true
 		if err := in.framer.Accept(line, Place{name, decoder.Number()}); err != nil {
@@ -131,7 +138,7 @@ func (in *intake) read(file *os.File, name string, torn *error) error {
 
 // greet connects to the source that wrote an opening line, if it is still running.
 func (in *intake) greet(opening *format.Control, fromFile bool) {
-	in.live, in.offered = false, !fromFile && socketName.MatchString(opening.Socket)
+	in.closed, in.live, in.offered = false, false, !fromFile && socketName.MatchString(opening.Socket)
 	if !in.offered {
 		return
 	}
@@ -150,6 +157,12 @@ func (in *intake) greet(opening *format.Control, fromFile bool) {
 		_ = link.Close()
 		return
 	}
+	_ = link.SetReadDeadline(time.Time{})
+	go func() {
+		if _, goodbye := receive[greeting](link); !goodbye && !errors.Is(link.lines.Err(), net.ErrClosed) {
+			in.orphaned()
+		}
+	}()
 	in.greeted = &source{link, opening.Origin}
 	signal(in.wake)
 }
@@ -160,7 +173,10 @@ type pausingReader struct {
 }
 
 func (r pausingReader) Read(p []byte) (int, error) {
-	if r.in.framer.endLooseRows(); r.in.batcher.ready() {
+	if r.in.framer.inLooseRows() && unreadBytes(r.file) == 0 { // until then, a C line may yet show them to be the tail of a transaction
+		r.in.framer.endLooseRows()
+	}
+	if r.in.batcher.ready() {
 		signal(r.in.wake)
 	}
 	r.in.mu.Unlock()

@@ -85,6 +85,13 @@ func (o *Output) Acknowledged() bool {
 	return o.syncer != nil || o.ack == AckWrite || o.HasSink()
 }
 
+// IsDiscarded reports whether the output is /dev/null.
+func (o *Output) IsDiscarded() bool {
+	null, _ := os.Stat(os.DevNull)
+	info, _ := o.file.Stat()
+	return os.SameFile(null, info)
+}
+
 // Began notes that Buffer holds the start of a transaction.
 func (o *Output) Began() { o.unclosed = true }
 

@@ -22,11 +22,13 @@ type Report struct {
 	Held []format.Stamp `json:"held,omitempty"`
 	// Safe is what the source may forget.
 	Safe []format.Stamp `json:"safe,omitempty"`
+	// Forgetful means that the sink may once have held what it does not name: its messages expire.
+	Forgetful bool `json:"forgetful,omitzero"`
 	// Done ends the conversation: the sink took all of its input.
 	Done bool `json:"done,omitzero"`
 }
 
-// greeting opens the conversation. The source echoes it if it accepts the sink.
+// greeting opens the conversation. The source echoes it if it accepts the sink, and sends it again when it ends in good order.
 type greeting struct {
 	Token string `json:"token"`
 }

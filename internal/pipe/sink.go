@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 	"time"
+
+	"github.com/walpipe/walpipe/internal/fault"
 )
 
 // Sink stores transactions. Its methods are called one at a time, while reading goes on.
@@ -27,6 +29,8 @@ const (
 	linger   = 50 * time.Millisecond
 )
 
+var errOrphaned = fault.Restart(errors.New("the source died"))
+
 // Feed moves the input into sink until it ends, and acknowledges to its source.
 // When ctx ends it stores what has been read whole, and stops.
 func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sink[L]) error {
@@ -39,21 +43,25 @@ func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sin
 		input.Files = []string{"-"}
 	}
 	batches := &batcher[L]{limit: batchBytes, filling: &Batch[L]{Lines: sink.NewLines()}, cut: &Batch[L]{Lines: sink.NewLines()}}
-	in := &intake{batcher: batches, maxLine: input.MaxLine, framer: Framer{Collector: batches}, wake: make(chan struct{}, 1)}
+	in := &intake{batcher: batches, stdin: cmp.Or(input.Stdin, os.Stdin), maxLine: input.MaxLine, framer: Framer{Collector: batches}, wake: make(chan struct{}, 1)}
 	in.room.L = &in.mu
+	// The end of the input says so too, but a sink that is waiting for its server does not read.
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	in.orphaned = func() { time.AfterFunc(time.Second, func() { stop(errOrphaned) }) }
 	go in.run(input.Files)
 
 	f := feeder[L]{in: in, batches: batches, sink: sink}
 	defer f.hangUp()
 	err := f.run(ctx)
 	if errors.Is(err, errEnded) || errors.Is(err, context.Canceled) {
-		last, lastErr := sink.Tick(ctx)
-		f.tell(last)
-		err = cmp.Or(lastErr, err)
+		err = cmp.Or(f.lastWord(ctx, errors.Is(err, errEnded)), err)
 	}
 	if errors.Is(err, errEnded) {
-		f.tell(Report{Done: true})
 		return nil
+	}
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errOrphaned) {
+		return errOrphaned
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -87,6 +95,8 @@ func (f *feeder[L]) run(ctx context.Context) error {
 		case batch != nil:
 			report, err = f.sink.Deliver(ctx, batch)
 			f.tell(report)
+		case errors.Is(err, errClosed):
+			err = f.lastWord(ctx, true)
 		case err == nil:
 			select {
 			case <-f.in.wake:
@@ -115,15 +125,28 @@ func (f *feeder[L]) take(now bool) (greeted *source, batch *Batch[L], end error)
 	switch ready := f.batches.ready(); {
 	case in.greeted != nil:
 		greeted, in.greeted = in.greeted, nil
-	case f.batches.full() || ready && (f.batches.size() < busySize || now || in.end != nil):
+	case f.batches.full() || ready && (f.batches.size() < busySize || now || in.closed || in.end != nil):
 		batch, f.deadline = f.batches.take(), nil
 		in.room.Signal()
 	case ready && f.deadline == nil:
 		f.deadline = time.After(linger)
+	case in.closed:
+		in.closed, end = false, errClosed
 	default:
 		end = in.end
 	}
 	return greeted, batch, end
+}
+
+var errClosed = errors.New("the source has closed")
+
+// lastWord ends the conversation with the source.
+func (f *feeder[L]) lastWord(ctx context.Context, done bool) error {
+	report, err := f.sink.Tick(ctx)
+	report.Done = done && err == nil
+	f.tell(report)
+	f.hangUp()
+	return err
 }
 
 // tell ignores failure: a source's death shows as the end of the input.
@@ -136,5 +159,6 @@ func (f *feeder[L]) tell(report Report) {
 func (f *feeder[L]) hangUp() {
 	if f.source != nil {
 		_ = f.source.Close()
+		f.source = nil
 	}
 }

@@ -57,3 +57,9 @@ func Detail(err error) string {
 	}
 	return ""
 }
+
+// IsDataError reports whether the server refused the data that it was given, and not the session that gave it.
+func IsDataError(err error) bool {
+	code := Code(err)
+	return code != InsufficientPrivilege && slices.Contains([]string{"0A", "21", "22", "23", "27", "42", "44", "54", "P0"}, code[:min(len(code), 2)])
+}

@@ -5,7 +5,9 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/pattern"
 )
 
@@ -53,4 +55,22 @@ func UnescapeCopyText(field []byte) []byte {
 		}
 	}
 	return field[:end]
+}
+
+// StyleOf goes by the column's own type, as wal2json does, so a domain is always a string.
+func StyleOf(typeOID uint32, bareNumbers bool) format.Style {
+	switch typeOID {
+	case pgtype.Int8OID, pgtype.NumericOID:
+		if !bareNumbers {
+			return format.AsSafeNumber
+		}
+		return format.AsNumber
+	case pgtype.Int2OID, pgtype.Int4OID, pgtype.OIDOID, pgtype.Float4OID, pgtype.Float8OID:
+		return format.AsNumber
+	case pgtype.BoolOID:
+		return format.AsBool
+	case pgtype.ByteaOID:
+		return format.AsHex
+	}
+	return format.AsString
 }

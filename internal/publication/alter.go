@@ -50,7 +50,7 @@ func (m *Managed) creation(conn *pgx.Conn) []string {
 	return []string{
 		"CREATE PUBLICATION " + postgres.Ident(names[0]) + " WITH (publish = 'insert, update, delete, truncate'" + generated + ")",
 		"CREATE PUBLICATION " + postgres.Ident(names[1]) + " WITH (publish = 'insert, truncate'" + generated + ")",
-		"COMMENT ON PUBLICATION " + postgres.Ident(names[1]) + " IS " + postgres.Literal("walpipe: the keyless tables of "+m.Slot),
+		m.SetSnapshot(SnapshotNone),
 	}
 }
 

@@ -1,6 +1,7 @@
 package publication
 
 import (
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -48,7 +49,7 @@ func (c Choice) rule(t *Table) (Rule, bool) {
 	names := t.Names()
 	// An extension fills its own tables, so they are taken only by name.
 	matches := func(p pattern.Pattern) bool {
-		return slices.ContainsFunc(names, p.Match) && !(t.OfExtension && p.TakesWholeSchema())
+		return slices.ContainsFunc(names, p.Match) && (!t.OfExtension || !p.TakesWholeSchema())
 	}
 	for _, rule := range c.Rules {
 		if matches(rule.Match) {
@@ -63,6 +64,11 @@ func (c Choice) CheckPatterns(tables []*Table) error {
 	rules := slices.Clone(c.Rules)
 	for _, p := range c.Filter.Include {
 		rules = append(rules, Rule{Match: p})
+	}
+	for _, p := range c.Filter.Exclude {
+		if !slices.ContainsFunc(tables, func(t *Table) bool { return p.Match(t.Name) }) {
+			slog.Warn("no table matches an exclusion; patterns fold to lower case outside double quotes", "pattern", p.String())
+		}
 	}
 	for _, rule := range rules {
 		if !slices.ContainsFunc(tables, func(t *Table) bool { return rule.Match.Match(t.Name) }) {

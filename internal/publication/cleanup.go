@@ -16,11 +16,11 @@ import (
 // Cleanup drops a slot and the publications that walpipe made for it, and says so on out.
 // Without a name it takes the database's only such slot, if no change would be lost.
 func Cleanup(ctx context.Context, conn *pgx.Conn, name string, out io.Writer) error {
-	if err := Sweep(ctx, conn); err != nil {
+	swept, err := Sweep(ctx, conn)
+	if err != nil || name == "" && swept > 0 { // then that is what was meant
 		return err
 	}
 	if name == "" {
-		var err error
 		if name, err = onlyDrainedSlot(ctx, conn); err != nil || name == "" {
 			return err
 		}
@@ -84,7 +84,7 @@ func onlyDrainedSlot(ctx context.Context, conn *pgx.Conn) (string, error) {
 func DropLeftovers(ctx context.Context, conn *pgx.Conn, dryRun bool) (dropped []string, err error) {
 	names, err := managedSlots(ctx, conn)
 	if err == nil && !dryRun {
-		err = Sweep(ctx, conn)
+		_, err = Sweep(ctx, conn)
 	}
 	if err != nil {
 		return nil, err

@@ -72,11 +72,14 @@ func (m *Managed) Update(ctx context.Context, conn *pgx.Conn, wanted Choice) err
 	}
 	if !wanted.Filter.IsZero() {
 		m.Choice.Filter = wanted.Filter
+	} else if stored := m.Choice.Filter; !stored.IsZero() {
+		slog.Info("using the filter that an earlier run gave this slot", "table", fmt.Sprint(stored.Include), "exclude", fmt.Sprint(stored.Exclude))
 	}
 	// A table that is dropped later must not keep an unchanged pipeline from starting.
 	if m.Comment() != m.stored {
-		if tables, err := Tables(ctx, conn); err != nil || wanted.CheckPatterns(tables) != nil {
-			return cmp.Or(err, wanted.CheckPatterns(tables))
+		tables, err := Tables(ctx, conn)
+		if err := cmp.Or(err, wanted.CheckPatterns(tables)); err != nil {
+			return err
 		}
 	}
 	m.Choice.Keyless = cmp.Or(wanted.Keyless, m.Choice.Keyless)
@@ -94,6 +97,23 @@ func (m *Managed) Update(ctx context.Context, conn *pgx.Conn, wanted Choice) err
 		warn("tables removed: their changes are no longer captured", where(p.Tables, func(t *Table) bool { return t.Treatment == LeftOut && t.WasTreated != LeftOut }))
 	}
 	return nil
+}
+
+// Narrowing returns the tables that Update would stop publishing, and whether it would publish others.
+func (m *Managed) Narrowing(ctx context.Context, conn *pgx.Conn, wanted Choice) (removed []*Table, widens bool, err error) {
+	if !m.Exists || m.Choice.IsMain() || wanted.Filter.IsZero() && wanted.Keyless == "" {
+		return nil, false, nil
+	}
+	trial := *m
+	if trial.Choice.Keyless = cmp.Or(wanted.Keyless, m.Choice.Keyless); !wanted.Filter.IsZero() {
+		trial.Choice.Filter = wanted.Filter
+	}
+	p, err := trial.Plan(ctx, conn, false)
+	if err != nil {
+		return nil, false, err
+	}
+	return where(p.Tables, func(t *Table) bool { return t.Treatment < t.WasTreated }),
+		slices.ContainsFunc(p.Tables, func(t *Table) bool { return t.Treatment > t.WasTreated }), wanted.CheckPatterns(p.Tables)
 }
 
 // Align makes the publications match the choice and the tables. If interim, keyless tables are left out and not refused.
@@ -117,11 +137,14 @@ func (m *Managed) Plan(ctx context.Context, conn *pgx.Conn, interim bool) (*Plan
 	if err != nil {
 		return nil, err
 	}
-	var published map[uint32]Treatment
-	err = conn.QueryRow(ctx, `SELECT jsonb_object_agg(t.relid, CASE WHEN p.pubupdate THEN $2::int ELSE $3 END ORDER BY p.pubupdate)
-		FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t WHERE p.pubname = ANY ($1)`, m.Names(), Whole, InsertsOnly).Scan(&published)
+	var published, listed map[uint32]Treatment
+	const treatments = `(SELECT jsonb_object_agg(relid, CASE WHEN pubupdate THEN $2::int ELSE $3 END ORDER BY pubupdate) FROM pg_publication p, %s WHERE pubname = ANY ($1))`
+	err = conn.QueryRow(ctx, fmt.Sprintf("SELECT "+treatments+", "+treatments, "pg_get_publication_tables(pubname::text)",
+		"LATERAL (SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid) r (relid)"), m.Names(), Whole, InsertsOnly).Scan(&published, &listed)
 	for _, t := range tables {
-		t.WasTreated = published[t.OID]
+		if t.WasTreated = published[t.OID]; t.attached {
+			t.WasTreated = listed[t.OID]
+		}
 	}
 	return newPlan(tables, m.Choice, interim), err
 }
@@ -161,7 +184,7 @@ func Problems(ctx context.Context, conn *pgx.Conn, slot string) (problems []erro
 	}
 	if missed := where(p.Tables, func(t *Table) bool { return t.Chosen && !t.Partitioned && t.WasTreated == LeftOut }); len(missed) > 0 {
 		problems = append(problems, fault.Fixf("create them on the sinks, then "+again+" to add them",
-			"new tables match the filter but are not captured: %s", List(missed)))
+			"new tables, or the rows that partitions were attached with, are not captured: %s", List(missed)))
 	}
 	if broken := where(p.Tables, func(t *Table) bool { return t.WasTreated == Whole && !t.identified }); len(broken) > 0 {
 		problems = append(problems, fault.Fixf("give them a primary key, or "+again+" with a choice for keyless tables",

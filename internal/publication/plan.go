@@ -51,7 +51,8 @@ func newPlan(tables []*Table, choice Choice, interim bool) *Plan {
 		}
 	}
 	for _, t := range tables {
-		if how := listing[t]; (how == Whole || how == InsertsOnly) && listing[t.Parent] != how {
+		// Partitions are named too, which tells those that were known from those attached since.
+		if how := listing[t]; (how == Whole || how == InsertsOnly) && (!t.Partitioned || listing[t.Parent] != how) {
 			p.listed[how] = append(p.listed[how], t)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/store"
 )
 
 // Slot is the state of a replication slot.
@@ -39,10 +41,11 @@ func FindSlot(ctx context.Context, conn *pgx.Conn, name string) (*Slot, error) {
 	var usable bool
 	// The newer columns are read through JSON, since older servers lack them.
 	err := conn.QueryRow(ctx, `SELECT coalesce(confirmed_flush_lsn - '0/0', 0)::int8, coalesce(restart_lsn - '0/0', 0)::int8,
-			coalesce(active_pid, 0), coalesce(plugin = 'pgoutput' AND database = current_database() AND NOT two_phase, false),
+			coalesce(active_pid, (SELECT min(pid) FROM pg_locks WHERE locktype = 'advisory' AND granted AND classid = $2 AND objid = hashtext($1)::oid), 0),
+			 coalesce(plugin = 'pgoutput' AND database = current_database() AND NOT two_phase, false),
 			coalesce(to_jsonb(s) ->> 'invalidation_reason', CASE WHEN wal_status = 'lost' THEN 'wal_removed'
 				WHEN to_jsonb(s) ->> 'conflicting' = 'true' THEN 'recovery conflict' END, '')
-		FROM pg_replication_slots s WHERE slot_name = $1`, name).Scan(&slot.Confirmed, &slot.Restart, &slot.Holder, &usable, &slot.Invalid)
+		FROM pg_replication_slots s WHERE slot_name = $1::text`, name, uint32(store.SlotLocks)).Scan(&slot.Confirmed, &slot.Restart, &slot.Holder, &usable, &slot.Invalid)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, nil
@@ -53,4 +56,9 @@ func FindSlot(ctx context.Context, conn *pgx.Conn, name string) (*Slot, error) {
 			"slot %s is not a pgoutput slot of this database, or is set for two-phase commits", name)
 	}
 	return slot, nil
+}
+
+// HoldSlot is the SQL by which a session shows as a slot's Holder while it is not streaming from it. It selects whether that worked.
+func HoldSlot(name string) string {
+	return fmt.Sprintf("SELECT pg_try_advisory_lock(%d, hashtext(%s))", store.SlotLocks, postgres.Literal(name))
 }

@@ -21,14 +21,14 @@ type Table struct {
 	Partitioned bool
 	Parent      *Table // set on a partition
 
-	OfExtension bool
+	OfExtension, HasPrimaryKey bool
 
 	// A Plan sets these. Chosen tables are to be replicated, even if they cannot be published just now.
 	Rule                  Rule
 	Chosen                bool
 	Treatment, WasTreated Treatment
 
-	unlogged, owned, full bool
+	unlogged, attached, owned, full bool
 	// identified tables can publish updates and deletes; fullWorks says that REPLICA IDENTITY FULL would make it so.
 	identified, fullWorks bool
 	// byPrimaryKey on a partitioned table means that its future partitions are identified too.
@@ -43,7 +43,7 @@ func Tables(ctx context.Context, conn *pgx.Conn) ([]*Table, error) {
 		var t Table
 		var parent uint32
 		err := row.Scan(&t.OID, &t.Schema, &t.Table, &t.Partitioned, &t.unlogged, &parent,
-			&t.owned, &t.OfExtension, &t.full, &t.fullWorks, &t.identified, &t.byPrimaryKey)
+			&t.attached, &t.owned, &t.OfExtension, &t.HasPrimaryKey, &t.full, &t.fullWorks, &t.identified, &t.byPrimaryKey)
 		byOID[t.OID], parents[&t] = &t, parent
 		return &t, err
 	})

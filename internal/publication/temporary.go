@@ -18,7 +18,7 @@ func TemporaryName(pid uint32) string {
 }
 
 // Sweep drops the temporary publications of runs that were killed, as far as the role owns them.
-func Sweep(ctx context.Context, conn *pgx.Conn) error {
+func Sweep(ctx context.Context, conn *pgx.Conn) (swept int, err error) {
 	rows, _ := conn.Query(ctx, `SELECT pubname FROM pg_publication
 		WHERE starts_with(pubname, $1) AND starts_with(obj_description(oid, 'pg_publication'), $2)
 		  AND pg_has_role(pubowner, 'USAGE') AND NOT pg_is_in_recovery()
@@ -27,9 +27,9 @@ func Sweep(ctx context.Context, conn *pgx.Conn) error {
 	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	for _, name := range names {
 		if err := (&Managed{Slot: name}).Drop(ctx, conn); err != nil {
-			return err
+			return 0, err
 		}
 		slog.Info("dropped a publication that a killed pgcapture left behind", "publication", name)
 	}
-	return err
+	return len(names), err
 }

@@ -61,7 +61,7 @@ func (p *publisher) pack(ctx context.Context, t *pipe.Transaction, lines []byte)
 		p.text, lines = append(p.text, lines[:n]...), lines[n:]
 	}
 	if !t.Unfinished {
-		if p.tally.Count(!p.skipping); !p.skipping {
+		if p.tally.Count(!p.skipping); !p.skipping && p.current.Position > p.whole.Position {
 			p.whole = p.current
 		}
 	}
@@ -81,6 +81,9 @@ func (p *publisher) begin(ctx context.Context, size int) (err error) {
 	}
 	_, known := p.ledger[p.current.Origin]
 	taken, refusal := p.ledger.Admit(p.current)
+	if p.current.Batch != "" { // a worker's resends must get through: only main knows what it has
+		taken, refusal = true, nil
+	}
 	if p.skipping = !taken; taken && !known {
 		pipe.LogStart(p.current)
 	}

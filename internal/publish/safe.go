@@ -95,5 +95,7 @@ func (p *publisher) Holds(ctx context.Context, origin string) (pipe.Report, erro
 		}
 		s.changed = true
 	}
-	return p.report(), nil
+	report := p.report()
+	report.Forgetful = p.stream.CachedInfo().State.FirstSeq > 1
+	return report, nil
 }

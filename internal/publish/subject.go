@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,10 +35,6 @@ func (s *subject) record(ledger format.Ledger) {
 }
 
 func (p *publisher) subjectOf(ctx context.Context, origin string) (*subject, error) {
-	const longestOrigin = 256
-	if len(origin) > longestOrigin {
-		return nil, fmt.Errorf(`"source" is longer than %d bytes`, longestOrigin)
-	}
 	s, err := p.load(ctx, broker.Subject(p.config.Stream, origin))
 	if err == nil {
 		s.origin, s.last.Held.Origin = origin, origin
@@ -120,6 +117,9 @@ func (p *publisher) recheck(ctx context.Context, s *subject, sent broker.Envelop
 	}
 	if last.Sequence != 0 && last.Is(sent) {
 		return last.Sequence, nil
+	}
+	if s.first == 0 && cmp.Or(sent.Held.Batch, s.last.Held.Batch) != "" { // a worker sends again whatever was lost
+		s.last.Sequence, s.last.Writer, s.last.Number = last.Sequence, last.Writer, last.Number
 	}
 	if last.Sequence == 0 && s.first == 0 {
 		info, err := p.stream.Info(ctx)

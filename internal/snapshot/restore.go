@@ -19,6 +19,7 @@ import (
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/cli"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/store"
 )
@@ -107,7 +108,7 @@ func (m *manifest) finish(ctx context.Context, conn *pgx.Conn, node store.Node) 
 		store.SaveMigration(&queries, migration)
 	}
 	store.SavePosition(&queries, m.Position)
-	return cmp.Or(conn.SendBatch(ctx, &queries).Close(), store.SaveNode(ctx, conn, node))
+	return cmp.Or(conn.SendBatch(ctx, &queries).Close(), store.SaveNode(ctx, conn, node), outbox.Align(ctx, conn, node))
 }
 
 // roleArguments keep owners and privileges if this server has the roles for them.

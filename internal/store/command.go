@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/pattern"
@@ -29,11 +30,15 @@ type Command interface{ Kind() string }
 
 // Send puts a command in main's WAL.
 func Send(ctx context.Context, conn *pgx.Conn, command Command) error {
-	body, err := json.Marshal(command)
-	if err == nil {
-		_, err = conn.Exec(ctx, "SELECT walpipe.send($1, $2, NULL)", command.Kind(), string(body))
-	}
-	return err
+	var queries pgx.Batch
+	QueueCommand(&queries, command)
+	return conn.SendBatch(ctx, &queries).Close()
+}
+
+// QueueCommand is Send for a batch.
+func QueueCommand(queries *pgx.Batch, command Command) {
+	body, _ := json.Marshal(command, jsontext.AllowInvalidUTF8(true)) // commands hold nothing else that can fail
+	queries.Queue("SELECT walpipe.send($1, $2, NULL)", command.Kind(), string(body))
 }
 
 // Changes is a command that pgcapture writes as ordinary lines: a truncate, or an

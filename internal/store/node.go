@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -32,6 +33,9 @@ type Node struct {
 	// Filter is that of the worker's snapshot: it ignores the other tables.
 	Filter pattern.Filter
 }
+
+// Origin names the lines that come from the node's outbox.
+func (n Node) Origin() string { return cmp.Or(n.Name, "outbox") + "@" + n.Incarnation }
 
 // ReadNode changes nothing, and works without the schema.
 func ReadNode(ctx context.Context, conn *pgx.Conn) (Node, error) {

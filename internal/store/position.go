@@ -8,7 +8,7 @@ import (
 	"github.com/walpipe/walpipe/format"
 )
 
-const selectPositions = `SELECT origin, (position - '0/0')::int8, timeline, filter FROM walpipe.position`
+const selectPositions = `SELECT origin, (position - '0/0')::int8, timeline, filter, batch FROM walpipe.position`
 
 // Positions returns how far the database has applied each origin.
 func Positions(ctx context.Context, conn *pgx.Conn) (format.Ledger, error) {
@@ -26,7 +26,7 @@ func LockPositions(batch *pgx.Batch, origins []string, ledger format.Ledger) {
 
 func scanPositions(rows pgx.Rows, ledger format.Ledger) error {
 	var s format.Stamp
-	_, err := pgx.ForEachRow(rows, []any{&s.Origin, &s.Position, (*string)(&s.Timeline), &s.Filter}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&s.Origin, &s.Position, (*string)(&s.Timeline), &s.Filter, &s.Batch}, func() error {
 		ledger[s.Origin] = s
 		return nil
 	})
@@ -35,9 +35,9 @@ func scanPositions(rows pgx.Rows, ledger format.Ledger) error {
 
 // SavePosition queues the statement that records a stamp.
 func SavePosition(batch *pgx.Batch, s format.Stamp) {
-	batch.Queue(`INSERT INTO walpipe.position VALUES ($1, $2::text::pg_lsn, $3, $4, clock_timestamp()) ON CONFLICT (origin) DO UPDATE
-		SET position = excluded.position, timeline = excluded.timeline, filter = excluded.filter, applied_at = excluded.applied_at`,
-		s.Origin, s.Position.String(), string(s.Timeline), s.Filter)
+	batch.Queue(`INSERT INTO walpipe.position VALUES ($1, $2::text::pg_lsn, $3, $4, clock_timestamp(), $5) ON CONFLICT (origin) DO UPDATE
+		SET position = excluded.position, timeline = excluded.timeline, filter = excluded.filter, applied_at = excluded.applied_at, batch = excluded.batch`,
+		s.Origin, s.Position.String(), string(s.Timeline), s.Filter, s.Batch)
 }
 
 // Flush returns once every commit so far is on disk, by making one more.

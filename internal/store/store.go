@@ -85,7 +85,9 @@ func lockVersion(ctx context.Context, conn *pgx.Conn) (version int, err error) {
 	switch {
 	case err != nil:
 	case hasTables:
-		err = conn.QueryRow(ctx, "SELECT version FROM walpipe.version").Scan(&version)
+		if err = conn.QueryRow(ctx, "SELECT version FROM walpipe.version").Scan(&version); errors.Is(err, pgx.ErrNoRows) {
+			err = fault.Fixf("DROP SCHEMA walpipe CASCADE; pg_dump's --exclude-schema=walpipe leaves it out", "schema walpipe was copied here without its rows")
+		}
 	case !hasSchema:
 		_, err = conn.Exec(ctx, "CREATE SCHEMA walpipe")
 	}
@@ -97,4 +99,5 @@ const (
 	installLocks int32 = 0x77616c70 + iota
 	originLocks
 	fleetLocks
+	SlotLocks
 )

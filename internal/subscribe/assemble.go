@@ -39,7 +39,7 @@ func (s *subscriber) assemble(subject string, envelope broker.Envelope, body []b
 	case r == nil && envelope.First != 0:
 		return s.missedStart(envelope)
 	case r == nil && !envelope.More:
-		if s.covers(envelope.Held) {
+		if envelope.Held.Batch == "" && s.covers(envelope.Held) {
 			return nil
 		}
 		return s.emit(envelope.Held.Origin, name, &unpacker{emitter: s.emitter, bodies: bytes.NewReader(body), sizes: []int32{int32(len(body))}})
@@ -61,7 +61,7 @@ func (s *subscriber) assemble(subject string, envelope broker.Envelope, body []b
 
 // missedStart deals with the end of a transaction whose start has expired: for a reader that needs it, that is a gap.
 func (s *subscriber) missedStart(envelope broker.Envelope) error {
-	if _, known := s.position(envelope.Held); !known || envelope.More || s.covers(envelope.Held) {
+	if _, known := s.position(envelope.Held); !known || envelope.More || envelope.Held.Batch != "" || s.covers(envelope.Held) {
 		return nil
 	}
 	stamp := envelope.Held

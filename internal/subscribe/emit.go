@@ -86,6 +86,9 @@ func (e *emitter) Begin(first *format.Line, at pipe.Place) error {
 		return fmt.Errorf("%s: the line claims to come from %.100q, but its subject is that of %s", at, first.Stamp.Origin, e.origin)
 	}
 	take, err := e.judge(first.Stamp)
+	if first.Stamp.Batch != "" { // only main can judge a worker's
+		take, err = true, nil
+	}
 	e.current, e.skipping = first.Stamp, !take && err == nil
 	e.current.Filter += e.id
 	// A sink judges for itself, and may serve other origins. Anybody else would not notice.

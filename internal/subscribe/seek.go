@@ -7,6 +7,8 @@ import (
 	"math"
 
 	"github.com/walpipe/walpipe/internal/broker"
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/pipe"
 )
 
 // seek returns the sequence to read from. The last one read is only a hint: it
@@ -28,8 +30,12 @@ func (s *subscriber) seek(ctx context.Context, stream *broker.Stream) (uint64, e
 		return 0, err
 	}
 	state := stream.CachedInfo().State
-	if state.Msgs == 0 && state.LastSeq > 0 && len(s.ledger) > 0 {
-		slog.Warn("all of the stream's messages have expired; the next one will show whether any were missed", "stream", stream.Name)
+	if held := pipe.Stamps(s.ledger); state.Msgs == 0 && state.LastSeq > 0 && len(held) > 0 && held[0].Batch == "" {
+		const message = "all of the stream's messages have expired, so only the next one can show whether there is a gap"
+		if s.config.Until != "" {
+			return 0, fault.Fixf("start the source's pipeline, and then this one again", "possible gap in %s after %s: "+message, held[0].Origin, held[0].Position)
+		}
+		slog.Warn(message, "stream", stream.Name)
 	}
 	start := state.LastSeq + 1
 	for _, subject := range subjects {

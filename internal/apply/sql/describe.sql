@@ -1,4 +1,4 @@
--- What the applier needs to know of one table, as JSON.
+-- What the applier needs to know of one table, as JSON. With $3, the primary key is the best key.
 WITH RECURSIVE t AS (
   SELECT c.oid, c.relkind FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
   WHERE n.nspname = $1 AND c.relname = $2 AND c.relkind IN ('r', 'p')
@@ -38,5 +38,5 @@ SELECT json_build_object(
     WHERE i.indrelid = t.oid AND i.indisunique AND i.indisvalid AND i.indimmediate AND i.indpred IS NULL
     GROUP BY i.indexrelid, i.indnkeyatts, i.indisreplident, i.indisprimary
     HAVING count(*) = i.indnkeyatts
-    ORDER BY i.indisreplident DESC, i.indisprimary DESC, i.indexrelid)
+    ORDER BY i.indisreplident AND NOT $3 DESC, i.indisprimary DESC, i.indexrelid)
 ) FROM t

@@ -2,8 +2,11 @@
 -- its updates and deletes both finds the row and lets the application's SQL succeed.
 SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relpersistence = 'u',
        coalesce((SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition), 0),
+       -- attached in another transaction than the one that made it, so perhaps with rows
+       EXISTS (SELECT FROM pg_inherits i, pg_type y WHERE inhrelid = c.oid AND c.relispartition AND y.oid = c.reltype AND i.xmin::text <> y.xmin::text),
        pg_has_role(c.relowner, 'USAGE'),
        EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'),
+       EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p' AND NOT condeferrable),
        c.relreplident = 'f', full_works,
        CASE c.relreplident WHEN 'f' THEN full_works ELSE key_works END,
        c.relreplident = 'd' AND key_works

@@ -14,3 +14,7 @@ BEGIN
     EXECUTE statement;
   END LOOP;
 END $$;
+
+-- What applications call.
+GRANT USAGE ON SCHEMA walpipe TO PUBLIC;
+GRANT EXECUTE ON FUNCTION walpipe.enqueue(text, text), walpipe.enqueue(text, jsonb), walpipe.ticket, walpipe.outcome, walpipe.status TO PUBLIC;

@@ -1,0 +1,143 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"math"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/pipe"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+// batchKey names a claim of a worker's outbox.
+type batchKey struct{ origin, batch string }
+
+// workers is what main knows of the workers in one of its transactions.
+type workers struct {
+	// taken is how far each batch has been applied or parked, and advanced lists those that this transaction moves.
+	taken    map[batchKey]format.LSN
+	advanced map[batchKey]bool
+	states   map[string]*workerState
+}
+
+type workerState struct {
+	lastParked, forgotten format.LSN
+	// gap and fork are set if this transaction finds one.
+	gap, fork string
+	receipt   *store.Receipt
+}
+
+// fromWorkers reports whether stamped lines are workers'. On main, lines without a stamp are an operator's.
+func (a *applier) fromWorkers() bool { return a.node.Role == store.Main && !a.config.NoPosition }
+
+// loadWorkers queues what judgeWorker needs.
+func loadWorkers(queries *pgx.Batch, origins []string, transactions []pipe.Transaction) *workers {
+	ws := &workers{taken: map[batchKey]format.LSN{}, advanced: map[batchKey]bool{}, states: map[string]*workerState{}}
+	var owners, batches []string
+	for i := range transactions {
+		stamp := &transactions[i].Stamp
+		for _, key := range [...]batchKey{{stamp.Origin, stamp.Batch}, {stamp.Origin, stamp.PrevBatch}} {
+			if _, listed := ws.taken[key]; !listed {
+				ws.taken[key], owners, batches = 0, append(owners, key.origin), append(batches, key.batch)
+			}
+		}
+	}
+	queries.Queue("SELECT origin, batch, position FROM unnest($1::text[], $2::text[]) k (origin, batch) JOIN walpipe.taken USING (origin, batch)", owners, batches).
+		Query(func(rows pgx.Rows) error {
+			var key batchKey
+			var position format.LSN
+			_, err := pgx.ForEachRow(rows, []any{&key.origin, &key.batch, &position}, func() error { ws.taken[key] = position; return nil })
+			return err
+		})
+	queries.Queue(`SELECT origin, coalesce(last_parked, 0), coalesce(forgotten, 0) FROM unnest($1::text[]) origin LEFT JOIN walpipe.worker USING (origin)`, origins).
+		Query(func(rows pgx.Rows) error {
+			var origin string
+			var state workerState
+			_, err := pgx.ForEachRow(rows, []any{&origin, &state.lastParked, &state.forgotten}, func() error { ws.states[origin] = new(state); return nil })
+			return err
+		})
+	return ws
+}
+
+// judgeWorker is the position rule for a worker, whose batches' random names show a fork that numbers alone would hide.
+// Nothing here stops main: what it does not take stays in the worker's outbox, and comes again.
+func (a *applier) judgeWorker(tx *targetTransaction, stamp format.Stamp) verdict {
+	ws, key := tx.workers, batchKey{stamp.Origin, stamp.Batch}
+	state, held := ws.states[stamp.Origin], tx.ledger[stamp.Origin]
+	cause := a.doomed[doomedKey{key, stamp.Position}]
+	switch {
+	case stamp.Batch == "" || stamp.Prev != stamp.Position-1 || stamp.Position > math.MaxInt64:
+		state.gap = "its lines do not come from a worker's outbox"
+		return suspended
+	case stamp.Position <= max(ws.taken[key], state.forgotten):
+		return alreadyHeld
+	case stamp.Prev == held.Position && stamp.PrevBatch == held.Batch:
+		tx.advance(stamp)
+	case stamp.Prev == 0 || stamp.Prev <= ws.taken[batchKey{stamp.Origin, stamp.PrevBatch}]:
+		state.fork = "a copy of this worker, or an earlier life of it, has sent other transactions at the same positions"
+		cause = "fork: " + state.fork
+	default:
+		state.gap = cmp.Or(state.gap, fmt.Sprintf("gap: main is at %s, the input resumes at %s", held.Position, stamp.Prev))
+		return suspended
+	}
+	state.gap, ws.taken[key], ws.advanced[key] = "", stamp.Position, true
+	state.receipt = &store.Receipt{Origin: stamp.Origin, Position: int64(stamp.Position), Batch: stamp.Batch, Parked: cause}
+	if cause != "" {
+		state.lastParked, tx.cause = max(state.lastParked, stamp.Position), cause
+		return park
+	}
+	return take
+}
+
+// answer sends the receipts, ahead of the rows that they are for.
+func (ws *workers) answer(ctx context.Context, conn *pgx.Conn) error {
+	var queries pgx.Batch
+	for _, state := range ws.states {
+		if state.receipt != nil {
+			store.QueueCommand(&queries, *state.receipt)
+		}
+	}
+	if queries.Len() == 0 {
+		return nil
+	}
+	return conn.SendBatch(ctx, &queries).Close()
+}
+
+// save queues the statements that record what was taken.
+func (ws *workers) save(queries *pgx.Batch) {
+	var origins, batches []string
+	var positions []int64
+	for key := range ws.advanced {
+		origins, batches, positions = append(origins, key.origin), append(batches, key.batch), append(positions, int64(ws.taken[key]))
+	}
+	queries.Queue(`INSERT INTO walpipe.taken (origin, batch, position) SELECT * FROM unnest($1::text[], $2::text[], $3::int8[])
+		ON CONFLICT (origin, batch) DO UPDATE SET position = excluded.position`, origins, batches, positions)
+	for origin, state := range ws.states {
+		queries.Queue(`INSERT INTO walpipe.worker AS w (origin, gap, fork, last_parked) VALUES ($1, nullif($2, ''), nullif($3, ''), $4)
+			ON CONFLICT (origin) DO UPDATE SET heard_at = excluded.heard_at, last_parked = excluded.last_parked, fork = coalesce(excluded.fork, w.fork),
+			gap = CASE WHEN $5 THEN excluded.gap ELSE coalesce(excluded.gap, w.gap) END`, origin, state.gap, state.fork, int64(state.lastParked), state.receipt != nil)
+	}
+}
+
+// logSuspensions speaks once for each, until the worker moves again.
+func (a *applier) logSuspensions(ws *workers) {
+	for origin, state := range ws.states {
+		if state.gap == "" && state.receipt != nil {
+			delete(a.suspensions, origin)
+		} else if state.gap != "" && a.suspensions[origin] == "" {
+			a.suspensions[origin] = state.gap
+			slog.Warn("not taking an origin's transactions for now; a worker keeps them, and sends them again", "origin", origin, "cause", state.gap)
+		}
+	}
+}
+
+func nodeOf(origin string) string {
+	name, _, _ := strings.Cut(origin, "@")
+	return name
+}

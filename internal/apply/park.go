@@ -1,0 +1,165 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fleet"
+	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/pgoutput"
+	"github.com/walpipe/walpipe/internal/pipe"
+	"github.com/walpipe/walpipe/internal/postgres"
+)
+
+// doomedKey names a worker's transaction that has failed, and is parked when it is next judged.
+type doomedKey struct {
+	batchKey
+	position format.LSN
+}
+
+// doom reports whether a failure is the fault of a worker's transaction, and not of main, and if so notes the cause.
+func (a *applier) doom(t pipe.Transaction, err error) bool {
+	key := doomedKey{batchKey{t.Stamp.Origin, t.Stamp.Batch}, t.Stamp.Position}
+	if !a.fromWorkers() || t.Stamp.Batch == "" || a.open == nil || a.open.cause != "" || !isDataFault(err) {
+		return false
+	}
+	a.doomed[key] = strings.ToValidUTF8(strings.ReplaceAll(a.describeFailure(err, ""), "\x00", ""), "?")
+	return true
+}
+
+func isDataFault(err error) bool {
+	_, isRow := errors.AsType[*rowError](err)
+	_, isViolation := errors.AsType[violation](err)
+	return isViolation || isRow && postgres.Code(err) == "" && !postgres.Transient(err) || postgres.IsDataError(err)
+}
+
+// park stores a transaction, or one more piece of it, and sends the workers main's version of the rows that it wrote.
+func (a *applier) park(ctx context.Context, t pipe.Transaction) error {
+	tx, changes := a.open, a.batch.changes[t.From:t.To]
+	if !t.Continued {
+		if err := a.conn.QueryRow(ctx, "INSERT INTO walpipe.parked (origin, position, cause) VALUES ($1, $2, $3) RETURNING id",
+			t.Stamp.Origin, int64(t.Stamp.Position), tx.cause).Scan(&tx.parked); err != nil {
+			return err
+		}
+	}
+	lines, byTable := []byte{}, map[pattern.Name][]change{}
+	for _, c := range changes {
+		if lines = a.batch.appendLine(lines, c); c.shape.action != format.Message {
+			byTable[c.shape.name] = append(byTable[c.shape.name], c)
+		}
+	}
+	if _, err := a.conn.Exec(ctx, "INSERT INTO walpipe.parked_lines (parked, lines) VALUES ($1, $2)", tx.parked, lines); err != nil {
+		return err
+	}
+	if err := a.loadRouting(ctx); err != nil {
+		return err
+	}
+	for name, changes := range byTable {
+		if err := a.correctOrDefer(ctx, t.Stamp, name, changes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errNoKey = errors.New("the line does not give the table's key")
+
+// correctOrDefer leaves the whole table to be sent if a migration has renamed it or changed its key since the worker wrote.
+func (a *applier) correctOrDefer(ctx context.Context, stamp format.Stamp, name pattern.Name, changes []change) error {
+	route, replicated := a.routing.Routes[name]
+	if replicated {
+		if _, err := a.conn.Exec(ctx, "SAVEPOINT correction"); err != nil {
+			return err
+		}
+		err := a.correct(ctx, stamp, name, changes)
+		if err == nil || !errors.Is(err, errNoKey) && !postgres.IsDataError(err) {
+			return cmp.Or(err, a.conn.PgConn().Exec(ctx, "RELEASE correction").Close())
+		}
+		if _, err := a.conn.Exec(ctx, "ROLLBACK TO correction; RELEASE correction"); err != nil || !route.Writable {
+			return err
+		}
+	}
+	_, err := a.conn.Exec(ctx, `INSERT INTO walpipe.stale SELECT schema_name, table_name FROM walpipe.topology
+		WHERE writable AND (NOT $1 OR main_oid = $2) AND EXISTS (SELECT FROM walpipe.migration) ON CONFLICT DO NOTHING`, replicated, route.MainOID)
+	return err
+}
+
+func (a *applier) correct(ctx context.Context, stamp format.Stamp, name pattern.Name, changes []change) error {
+	// Without the lock, a key that another session is inserting would be sent as absent, after its insert.
+	relation, err := fleet.LockAgainstWrites(ctx, a.conn, name)
+	if err != nil {
+		return err
+	}
+	t, err := a.table(ctx, name)
+	if err != nil || len(t.Keys) == 0 {
+		return cmp.Or(err, errNoKey)
+	}
+	key := t.keySlots(0)
+	names := make([]string, len(key))
+	for i, v := range key {
+		names[i] = v.Name
+	}
+	columns, inserted := make([][]string, len(key)), map[int64]bool{}
+	for _, c := range changes {
+		rows := slices.DeleteFunc([][]value{a.batch.lineValues(c, names, false), a.batch.lineValues(c, names, true)}, func(v []value) bool { return v == nil })
+		if len(rows) == 0 {
+			return errNoKey
+		}
+		for _, values := range rows {
+			for i, v := range values {
+				columns[i] = append(columns[i], string(a.batch.input(key[i].column, v)))
+			}
+		}
+		own, _ := a.batch.keyHashes(t, c)
+		for k := 1; k < len(t.Keys) && c.shape.action == format.Insert; k++ { // children may refer to it by another key
+			own = a.batch.appendHash(own, t.Root, t.keyNames(k), c, t.keyNames(k), false)
+		}
+		for _, hash := range own {
+			inserted[hash] = inserted[hash] || c.shape.action == format.Insert
+		}
+	}
+	if a.open.workers.states[stamp.Origin].fork != "" { // its twin has not seen these writes, and cannot build on them
+		clear(inserted)
+	}
+	if _, err := a.conn.Exec(ctx, `INSERT INTO walpipe.parked_key AS k SELECT $1, key::int8, $2, value::bool FROM jsonb_each_text($3)
+		ON CONFLICT (origin, key) DO UPDATE SET position = excluded.position, inserted = excluded.inserted OR k.inserted AND k.position > $4`,
+		stamp.Origin, int64(stamp.Position), inserted, int64(stamp.Seen)); err != nil {
+		return err
+	}
+	return a.sendKeys(ctx, t, relation, columns)
+}
+
+// sendKeys sends a delete for each of the keys that main lacks, and an insert for each that it has.
+func (a *applier) sendKeys(ctx context.Context, t *table, relation pgoutput.Relation, columns [][]string) error {
+	key, count := t.keySlots(0), len(columns[0])
+	slice := func(v slot) string { return fmt.Sprintf("$1[%d:%d]", v.value*count+1, (v.value+1)*count) }
+	keys := fmt.Sprintf("(SELECT DISTINCT %s FROM unnest(%s) k%s)",
+		join(key, ", ", func(v slot) string { return v.quoted + "::" + v.Type }), join(key, ", ", slice), columnList(key))
+	same := join(key, " AND ", func(v slot) string { return "k." + v.quoted + "::" + v.Type + " " + v.equal + " " + storedValue(v) })
+
+	keyOnly := relation
+	keyOnly.Columns = slices.DeleteFunc(slices.Clone(relation.Columns), func(c pgoutput.Column) bool { return !slices.Contains(t.keyNames(0), c.Name) })
+	_, err := fleet.SendRecords(ctx, a.conn, format.Delete, keyOnly, keys+" t WHERE NOT EXISTS (SELECT FROM "+t.only()+" k WHERE "+same+")", slices.Concat(columns...))
+	if err == nil {
+		_, err = fleet.SendRecords(ctx, a.conn, format.Insert, relation, keys+" k JOIN "+t.only()+" t ON "+same, slices.Concat(columns...))
+	}
+	return err
+}
+
+// appendLine spells a change again.
+func (b *batch) appendLine(dst []byte, c change) []byte {
+	s, values := c.shape, b.valuesOf(&c)
+	if s.action == format.Message {
+		return format.AppendMessage(dst, &format.Header{}, nil, true, b.field(c, "prefix"), []byte(b.field(c, "content")))
+	}
+	columns := make([]format.Column, len(s.columns)+len(s.identity))
+	for i, name := range slices.Concat(s.columns, s.identity) {
+		columns[i] = format.Column{Name: name, Type: s.types[i], Kind: values[i].kind, Value: b.text[values[i].start:values[i].end]}
+	}
+	return format.AppendRow(dst, &format.Line{Action: s.action, Schema: s.name.Schema, Table: s.name.Table, Columns: columns[:len(s.columns)], Identity: columns[len(s.columns):]})
+}

@@ -1,0 +1,131 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
+)
+
+// A key is pending on a worker while it has a write in the outbox. Main's changes to it are passed over, so that the
+// write is not undone. None needs keeping: the receipt that ends this comes with main's whole row, be it the write's
+// own echo or, if it was parked, a correction.
+
+var errOvertaken = errors.New("the application wrote a row while main's version of it was being applied")
+
+// aroundPending writes the changes to keys that are not pending.
+func (w *writer) aroundPending(ctx context.Context, changes []change, write func(context.Context, []change) error) error {
+	if !slices.ContainsFunc(changes, isRecorded) {
+		return write(ctx, changes)
+	}
+	changes = w.splitMoves(changes)
+	pending, err := w.findPending(ctx, changes)
+	if err != nil {
+		return err
+	}
+	kept := changes[:0]
+	for i, c := range changes {
+		if !pending[i] {
+			kept = append(kept, c)
+		}
+	}
+	if len(kept) == 0 {
+		return nil
+	}
+	if err := write(ctx, kept); err != nil {
+		return err
+	}
+	// A write that had not committed before is visible now: we have waited for its row.
+	if pending, err = w.findPending(ctx, kept); err == nil && len(pending) > 0 {
+		return errOvertaken
+	}
+	return err
+}
+
+func isRecorded(c change) bool { return c.shape.binding.table.recorded && c.shape.binding.key != noKey }
+
+// splitMoves returns a copy in which an update that changes its key is a delete and an insert, since either key may be pending.
+func (w *writer) splitMoves(changes []change) []change {
+	split := make([]change, 0, len(changes))
+	for _, c := range changes {
+		bound := c.shape.binding
+		if !isRecorded(c) || bound.action != format.Update || !bound.complete || !w.batch.moves(bound, w.batch.valuesOf(&c)) {
+			split = append(split, c)
+			continue
+		}
+		if bound.halves == nil {
+			deletion, insertion := *bound, *bound
+			deletion.action, insertion.action, insertion.match = format.Delete, format.Insert, slices.Clone(bound.match)
+			for i := range insertion.match {
+				insertion.match[i].value = bound.newKey[i]
+			}
+			for _, half := range []*binding{&deletion, &insertion} {
+				s := *c.shape
+				s.action, s.binding, half.statements = half.action, half, nil
+				bound.halves = append(bound.halves, &s)
+			}
+		}
+		for _, c.shape = range bound.halves {
+			split = append(split, c)
+		}
+	}
+	return split
+}
+
+// isPending is the condition that a key, as text, has a write in the outbox.
+func isPending(t *table, key string) string {
+	return fmt.Sprintf(`(EXISTS (SELECT FROM walpipe.outbox WHERE relation = %d::oid AND key = %s OFFSET 0)
+		OR EXISTS (SELECT FROM walpipe.outbox WHERE relation = %[1]d::oid AND old_key = %[2]s OFFSET 0))`, t.OID, key)
+}
+
+// findPending returns the indexes of the changes whose key is pending.
+func (w *writer) findPending(ctx context.Context, changes []change) (map[int]bool, error) {
+	byTable := map[uint32][]int{}
+	for i, c := range changes {
+		if oid := c.shape.binding.table.OID; isRecorded(c) {
+			byTable[oid] = append(byTable[oid], i)
+		}
+	}
+	if err := w.flush(ctx); err != nil {
+		return nil, err
+	}
+	var written []uint32
+	if err := w.conn.QueryRow(ctx, "SELECT array(SELECT r FROM unnest($1::oid[]) r WHERE EXISTS (SELECT FROM walpipe.outbox WHERE relation = r OFFSET 0))",
+		slices.Collect(maps.Keys(byTable))).Scan(&written); err != nil || len(written) == 0 {
+		return nil, err
+	}
+	pending := map[int]bool{}
+	var queries pgx.Batch
+	for _, oid := range written {
+		indexes := byTable[oid]
+		first, keys := changes[indexes[0]].shape.binding, make([][]value, len(indexes))
+		for i, at := range indexes {
+			for _, v := range changes[at].shape.binding.match {
+				keys[i] = append(keys[i], w.batch.valuesOf(&changes[at])[v.value])
+			}
+		}
+		s := &statement{table: first.table, set: true, numbers: map[int]int{}}
+		condition := isPending(first.table, "ROW("+join(first.table.keySlots(first.key), ", ", s.value)+")::text")
+		queries.Queue("SELECT n - 1 FROM "+s.rows()+" WHERE "+condition, w.batch.arrays(s, keys)...).Query(func(rows pgx.Rows) error {
+			var n int
+			_, err := pgx.ForEachRow(rows, []any{&n}, func() error { pending[indexes[n]] = true; return nil })
+			return err
+		})
+	}
+	return pending, w.conn.SendBatch(ctx, &queries).Close()
+}
+
+// emptyAroundPending is TRUNCATE for a table that the worker writes.
+func (w *writer) emptyAroundPending(ctx context.Context, c change) error {
+	t := c.shape.binding.table
+	key := "ROW(" + join(t.keySlots(0), ", ", storedValue) + ")::text"
+	if err := w.queue(ctx, expectation{change: c}, "LOCK "+t.only()+" IN EXCLUSIVE MODE"); err != nil {
+		return err
+	}
+	return w.queue(ctx, expectation{change: c}, "DELETE FROM "+t.only()+" t WHERE NOT "+isPending(t, key))
+}

@@ -1,0 +1,174 @@
+// Package outbox sets a worker up to record its own writes: triggers, and its blocks of the sequences.
+package outbox
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+//go:embed sql/layouts.sql
+var layoutsQuery string
+
+// Layout is what the records of one table mean. It is stored in walpipe.layout.
+type Layout struct {
+	pattern.Name
+	Columns []Column
+	Key     []string
+}
+
+// Column is one field of a record.
+type Column struct {
+	Name, Type string
+	OID        uint32
+	Generated  bool
+}
+
+// Table is one of the database's tables as it is now.
+type Table struct {
+	OID uint32
+	Layout
+	// Triggers maps the name of each of walpipe's to its function.
+	Triggers map[string]string
+}
+
+// Tables describes them all.
+func Tables(ctx context.Context, conn *pgx.Conn) ([]Table, error) {
+	rows, _ := conn.Query(ctx, layoutsQuery)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[Table])
+}
+
+// Align gives a worker's tables the triggers that the topology calls for: one that records, on those
+// that it may write; one that refuses, on the other replicated ones. It changes only what differs.
+func Align(ctx context.Context, conn *pgx.Conn, node store.Node) error {
+	routing, err := LoadRouting(ctx, conn, node)
+	if err != nil {
+		return err
+	}
+	tables, err := Tables(ctx, conn)
+	if err != nil {
+		return err
+	}
+	var writable []uint32
+	for _, t := range tables {
+		wanted := map[string]string{}
+		if route, replicated := routing.Routes[t.Name]; replicated {
+			wanted["walpipe_write"], wanted["walpipe_truncate"] = "refuse", "refuse"
+			if route.Writable && routing.Gets(t.Name) && len(t.Key) > 0 {
+				if wanted["walpipe_write"], err = recorder(ctx, conn, t); err != nil {
+					return err
+				}
+				writable = append(writable, t.OID)
+			}
+		}
+		if err := alignTriggers(ctx, conn, t, wanted); err != nil {
+			return fmt.Errorf("set up the triggers of %s: %w", t.Name, err)
+		}
+	}
+	if _, err := conn.Exec(ctx, dropUnused); err != nil {
+		return err
+	}
+	return takeBlocks(ctx, conn, writable, node.Incarnation)
+}
+
+// Replacing a trigger waits for its table's writers, so no uncommitted record is left without its layout.
+const dropUnused = `DO $$ DECLARE unused int; BEGIN
+	FOR unused IN SELECT id FROM walpipe.layout l WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = to_regproc('walpipe.record_' || l.id))
+		AND NOT EXISTS (SELECT FROM walpipe.outbox o WHERE o.relation = l.relation AND o.layout = l.id)
+	LOOP
+		EXECUTE 'DROP FUNCTION IF EXISTS walpipe.record_' || unused;
+		DELETE FROM walpipe.layout WHERE id = unused;
+	END LOOP; END $$`
+
+func alignTriggers(ctx context.Context, conn *pgx.Conn, t Table, wanted map[string]string) error {
+	events := map[string]string{
+		"walpipe_write":    "AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW",
+		"walpipe_truncate": "BEFORE TRUNCATE ON %s",
+	}
+	var statements []string
+	for name, event := range events {
+		if function, exists := t.Triggers[name]; exists && wanted[name] == "" {
+			statements = append(statements, "DROP TRIGGER "+name+" ON "+postgres.Table(t.Name))
+		} else if function != wanted[name] {
+			statements = append(statements, "CREATE OR REPLACE TRIGGER "+name+" "+fmt.Sprintf(event, postgres.Table(t.Name))+" EXECUTE FUNCTION walpipe."+wanted[name]+"()")
+		}
+	}
+	if len(statements) == 0 {
+		return nil
+	}
+	return conn.PgConn().Exec(ctx, strings.Join(statements, "; ")).Close()
+}
+
+// recorder returns the name of the function that records the table in its present layout, which it makes if need be.
+func recorder(ctx context.Context, conn *pgx.Conn, t Table) (string, error) {
+	var id int
+	var isNew bool
+	err := conn.QueryRow(ctx, `WITH old AS (SELECT id FROM walpipe.layout WHERE relation = $1::oid AND description = $2),
+		new AS (INSERT INTO walpipe.layout (relation, description) SELECT $1::oid, $2 WHERE NOT EXISTS (TABLE old) RETURNING id)
+		SELECT id, false FROM old UNION ALL SELECT id, true FROM new`, t.OID, t.Layout).Scan(&id, &isNew)
+	name := fmt.Sprint("record_", id)
+	if err != nil || !isNew {
+		return name, err
+	}
+	body := fmt.Sprintf(`BEGIN
+	IF TG_OP = 'INSERT' THEN
+		%[1]s 'I', %[2]s, NULL, NULL, NEW::text);
+	ELSIF TG_OP = 'UPDATE' THEN
+		%[1]s 'U', %[2]s, nullif(%[3]s, %[2]s), OLD::text, NEW::text);
+	ELSE
+		%[1]s 'D', %[3]s, NULL, OLD::text, NULL);
+	END IF;
+	RETURN NULL;
+END`, fmt.Sprintf("INSERT INTO walpipe.outbox (transaction, relation, layout, action, key, old_key, old, new) "+
+		"VALUES (coalesce(walpipe.ticket(), walpipe.new_ticket()), TG_RELID, %d,", id), t.KeyText("NEW"), t.KeyText("OLD"))
+	return name, conn.PgConn().Exec(ctx, fmt.Sprintf(
+		"CREATE FUNCTION walpipe.%s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp %s AS %s; REVOKE ALL ON FUNCTION walpipe.%[1]s FROM PUBLIC",
+		name, t.settings(), postgres.Literal(body))).Close()
+}
+
+// KeyText is the SQL for how the outbox spells a row's key.
+func (l Layout) KeyText(row string) string {
+	parts := make([]string, len(l.Key))
+	for i, name := range l.Key {
+		parts[i] = row + "." + postgres.Ident(name)
+	}
+	return "ROW(" + strings.Join(parts, ", ") + ")::text"
+}
+
+const (
+	dateStyle   = "SET DateStyle = 'ISO, MDY'"
+	timeZone    = "SET TimeZone = 'UTC'"
+	floatDigits = "SET extra_float_digits = 3"
+	byteaOutput = "SET bytea_output = hex"
+)
+
+// settingsOfType lists what the text of a common type depends on. Each setting costs time in every write.
+var settingsOfType = map[uint32][]string{
+	pgtype.BoolOID: nil, pgtype.Int2OID: nil, pgtype.Int4OID: nil, pgtype.Int8OID: nil, pgtype.NumericOID: nil, pgtype.UUIDOID: nil,
+	pgtype.TextOID: nil, pgtype.VarcharOID: nil, pgtype.BPCharOID: nil, pgtype.JSONOID: nil, pgtype.JSONBOID: nil, pgtype.TextArrayOID: nil,
+	pgtype.DateOID: {dateStyle}, pgtype.TimestampOID: {dateStyle}, pgtype.TimestamptzOID: {dateStyle, timeZone},
+	pgtype.Float4OID: {floatDigits}, pgtype.Float8OID: {floatDigits}, pgtype.ByteaOID: {byteaOutput},
+}
+
+// settings keeps the application's own from changing a record's text.
+func (l Layout) settings() string {
+	var clauses []string
+	for _, c := range l.Columns {
+		needed, common := settingsOfType[c.OID]
+		if !common {
+			needed = []string{dateStyle, timeZone, floatDigits, byteaOutput, "SET IntervalStyle = postgres", "SET lc_monetary = 'C'", "SET quote_all_identifiers = off"}
+		}
+		clauses = append(clauses, needed...)
+	}
+	slices.Sort(clauses)
+	return strings.Join(slices.Compact(clauses), " ")
+}

@@ -1,0 +1,14 @@
+-- Gives every committed transaction its position, as the batch $1.
+-- A transaction that saw another's commit made its last change after all of that one's, so that is the order.
+WITH claimed AS (
+  SELECT position, batch FROM walpipe.claim
+), waiting AS (
+  SELECT id, o.last_change, row_number() OVER (ORDER BY o.last_change) AS n
+  FROM walpipe.outbox_transaction t, LATERAL (SELECT max(id) FROM walpipe.outbox WHERE transaction = t.id) o (last_change)
+  WHERE position IS NULL AND o.last_change IS NOT NULL
+), numbered AS (
+  UPDATE walpipe.outbox_transaction t
+  SET position = claimed.position + n, batch = $1, prev_batch = CASE n WHEN 1 THEN claimed.batch ELSE $1 END, last_change = waiting.last_change
+  FROM waiting, claimed WHERE t.id = waiting.id RETURNING t.position
+)
+UPDATE walpipe.claim SET position = (SELECT max(position) FROM numbered), batch = $1 WHERE EXISTS (TABLE numbered)
