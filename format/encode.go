@@ -38,6 +38,12 @@ func AppendTimestamp(dst []byte, t time.Time) []byte {
 	return appendFraction(t.UTC().AppendFormat(dst, time.DateTime), t)
 }
 
+// ParseTimestamp reads a line's timestamp, and returns the zero Time if there is none.
+func ParseTimestamp(text []byte) time.Time {
+	t, _ := time.Parse(time.DateTime+"-07", string(text))
+	return t
+}
+
 func appendFraction(dst []byte, t time.Time) []byte {
 	if micros := t.Nanosecond() / 1000; micros > 0 {
 		point := len(dst)

@@ -15,7 +15,10 @@ Examples:
 	pgcapture --source postgres:///main --slot down | natspub --nats nats://broker --stream DOWN
 	natspub --stream DOWN --max-age 30d --replicas 3 monday.jsonl`
 
-type command struct{ publish.Config }
+type command struct {
+	publish.Config
+	cli.Stage
+}
 
 func (c *command) Run(ctx context.Context) error { return publish.Run(ctx, c.Config) }
 

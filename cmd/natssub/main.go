@@ -17,7 +17,10 @@ Examples:
 	natssub --stream DOWN --from now --table public.sales | jq
 	natssub --stream DOWN --until now >> archive.jsonl`
 
-type command struct{ subscribe.Config }
+type command struct {
+	subscribe.Config
+	cli.Stage
+}
 
 func (c *command) Run(ctx context.Context) error { return subscribe.Run(ctx, c.Config, os.Stdout) }
 

@@ -16,7 +16,10 @@ Examples:
 	outboxrelay --source postgres:///shop | natspub --nats nats://broker --stream UP
 	outboxrelay --source postgres:///shop --until now | jq`
 
-type command struct{ relay.Config }
+type command struct {
+	relay.Config
+	cli.Stage
+}
 
 func (c *command) Run(ctx context.Context) error { return relay.Run(ctx, c.Config, os.Stdout) }
 

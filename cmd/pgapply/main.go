@@ -16,7 +16,10 @@ Examples:
 	pgapply --target postgres:///copy monday.jsonl tuesday.jsonl
 	jq -c 'select(.table == "sales")' monday.jsonl | pgapply --target postgres:///copy --no-position`
 
-type command struct{ apply.Config }
+type command struct {
+	apply.Config
+	cli.Stage
+}
 
 func (c *command) Run(ctx context.Context) error { return apply.Run(ctx, c.Config) }
 

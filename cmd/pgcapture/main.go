@@ -18,7 +18,10 @@ Examples:
 	pgcapture --source postgres:///shop --slot down | natspub --stream DOWN
 	pgcapture --source postgres:///shop --slot log --table 'sales.*' --until now >> sales.jsonl`
 
-type command struct{ capture.Config }
+type command struct {
+	capture.Config
+	cli.Stage
+}
 
 func (c *command) Run(ctx context.Context) error { return capture.Run(ctx, c.Config, os.Stdout) }
 

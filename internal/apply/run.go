@@ -25,13 +25,14 @@ import (
 
 // Config is pgapply's command line.
 type Config struct {
-	Target        string   `placeholder:"DSN" help:"Database to write, as a URL or keyword string. libpq's variables and password file fill in the rest."`
-	NoPosition    bool     `help:"Apply everything, and neither check nor store positions: for edited or filtered files."`
-	Skip          []string `placeholder:"ORIGIN:POSITION" help:"Leave out this transaction, on purpose and for good. The error that it causes names it."`
-	AcceptFilter  bool     `help:"Go on although natssub's table filter has changed."`
-	RunMigrations bool     `help:"On a plain database, run the SQL of main's migrations, as a worker does."`
-	BatchBytes    int      `default:"8388608" placeholder:"BYTES" help:"Most memory for one batch of rows (default 8 MiB)."`
-	Plain         bool     `help:"Apply every change by itself and in order, without COPY or sets."`
+	Target        string     `placeholder:"DSN" help:"Database to write, as a URL or keyword string. libpq's variables and password file fill in the rest."`
+	NoPosition    bool       `help:"Apply everything, and neither check nor store positions: for edited or filtered files."`
+	Skip          []string   `placeholder:"ORIGIN:POSITION" help:"Leave out this transaction, on purpose and for good. The error that it causes names it."`
+	UntilPosition format.LSN `name:"until" env:"WALPIPE_UNTIL_POSITION" placeholder:"POSITION" help:"End once this position is applied, and apply nothing after it."`
+	AcceptFilter  bool       `help:"Go on although natssub's table filter has changed."`
+	RunMigrations bool       `help:"On a plain database, run the SQL of main's migrations, as a worker does."`
+	BatchBytes    int        `default:"8388608" placeholder:"BYTES" help:"Most memory for one batch of rows (default 8 MiB)."`
+	Plain         bool       `help:"Apply every change by itself and in order, without COPY or sets."`
 	pipe.Input
 	// Unpark is the parked transaction that the input holds, which is deleted as it commits.
 	Unpark int64 `kong:"-"`
@@ -61,6 +62,7 @@ func Run(ctx context.Context, config Config) error {
 	if os.Getenv("GOMEMLIMIT") == "" { // or garbage may grow as large as the batches
 		debug.SetMemoryLimit(32<<20 + 7*int64(config.BatchBytes))
 	}
+	config.Input.Until = config.UntilPosition
 	defer a.disconnect()
 	defer a.tally.Log()
 	if err := pipe.Feed(ctx, config.Input, config.BatchBytes, a); err != nil || ctx.Err() != nil {

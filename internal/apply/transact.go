@@ -12,6 +12,7 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/health"
 	"github.com/walpipe/walpipe/internal/parked"
 	"github.com/walpipe/walpipe/internal/pipe"
 	"github.com/walpipe/walpipe/internal/store"
@@ -169,6 +170,7 @@ func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) e
 		slog.Warn("parked a transaction", "id", tx.parked, "node", nodeOf(stamp.Origin), "cause", tx.cause, "hint", "`schemactl parked list` shows them")
 		delete(a.doomed, doomedKey{batchKey{stamp.Origin, stamp.Batch}, stamp.Position})
 		a.parkedSince = true
+		health.Parked.Inc()
 	}
 	for _, stamp := range tx.started {
 		pipe.LogStart(stamp)

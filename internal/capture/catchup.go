@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/progress"
 )
 
 // smallBacklog is read faster by simply streaming it.
@@ -28,7 +29,9 @@ func (s *session) catchUp(ctx context.Context) error {
 		return err
 	}
 	slog.Info("catching up", "slot", s.slot, "position", s.lines.reached().String(), "behind_mib", uint64(end-s.lines.reached())>>20)
+	s.meter = progress.Start("catching up", "MiB", int64(end-s.lines.reached())>>20)
 	err = s.stepThrough(ctx, end)
+	s.meter.Stop()
 	if err == nil || errors.Is(err, errReached) || ctx.Err() != nil {
 		return errors.Join(err, ctx.Err())
 	}

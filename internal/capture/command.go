@@ -64,6 +64,7 @@ func (t *translator) writeRecords(action format.Action, records []byte, lsn form
 			}
 		}
 		t.out.Buffer = t.table.encoder.Append(t.out.Buffer, action, header, row, row)
+		t.out.CountRow()
 		err = t.out.Spill()
 	}
 	return err

@@ -22,6 +22,7 @@ type Config struct {
 	Include     []string      `enum:"xids,timestamp,lsn,pk" placeholder:"xids,timestamp,lsn,pk" help:"Add these fields to row lines."`
 	BareNumbers bool          `help:"Write every finite number as bare digits, even if a float64 would change it."`
 	Ack         pipe.Ack      `enum:"auto,write" default:"auto" help:"What advances the slot: auto is a walpipe sink's word or a file's fsync; write is the write itself."`
+	Pipe        pipe.Flags    `embed:""`
 	Heartbeat   time.Duration `default:"10s" help:"How often a quiet source sends an empty transaction, so that its slot advances."`
 	CatchUp     string        `enum:"auto,always,never" default:"auto" help:"When to read a backlog through SQL, which is faster: auto, always or never."`
 	CatchUpMiB  uint16        `name:"catch-up-mib" default:"256" help:"Most WAL in one such step, in MiB. It bounds the server's temporary file."`

@@ -48,5 +48,6 @@ func (t *translator) beat() {
 func (t *translator) heartbeat(position format.LSN) {
 	stamp := t.next(position)
 	t.out.Buffer = format.AppendHeartbeat(t.out.Buffer, &stamp, time.Now())
+	t.header.Timestamp = t.clock.Timestamp(time.Now())
 	t.ended(stamp)
 }

@@ -54,7 +54,7 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 	if err != nil {
 		return err
 	}
-	ctx, out, err := pipe.NewOutput(ctx, stdout, config.Ack)
+	ctx, out, err := pipe.NewOutput(ctx, stdout, config.Ack, config.Pipe)
 	if err != nil {
 		return err
 	}

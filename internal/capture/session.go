@@ -13,7 +13,9 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/health"
 	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/progress"
 	"github.com/walpipe/walpipe/internal/publication"
 )
 
@@ -25,7 +27,8 @@ type session struct {
 	history postgres.History
 	// confirmed is the slot's own position.
 	confirmed format.LSN
-	status    *statusSender // set while streaming
+	meter     *progress.Meter // set while catching up
+	status    *statusSender   // set while streaming
 }
 
 // connect checks the server, and then creates whatever of publication and slot is missing.
@@ -92,6 +95,7 @@ func (s *session) identify(ctx context.Context) (err error) {
 
 // read writes the snapshot, the backlog and the live changes, and ends only with an error.
 func (s *session) read(ctx context.Context) error {
+	health.Working()
 	slotIsNew := s.confirmed == 0
 	if slotIsNew {
 		var err error

@@ -140,6 +140,7 @@ func (s *session) copyTable(ctx context.Context, t *snapshotTable, header *forma
 			}
 		}
 		count()
+		s.out.CountRow()
 		s.out.Buffer = table.encoder.Append(s.out.Buffer, format.Insert, header, row, nil)
 		return s.out.Spill()
 	})

@@ -67,6 +67,7 @@ func (s *stepper) step(ctx context.Context, from, upTo format.LSN) error {
 	if err != nil {
 		return err
 	}
+	s.meter.Add(int64(upTo-from) >> 20)
 	return errors.Join(s.lines.passed(upTo), s.out.Flush())
 }
 

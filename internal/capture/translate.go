@@ -154,7 +154,7 @@ func (t *translator) startAt(position format.LSN) {
 
 func (t *translator) ended(stamp format.Stamp) {
 	t.stamp = stamp
-	t.out.Ended(&t.stamp)
+	t.out.Ended(&t.stamp, t.header.Timestamp)
 	t.written.Store(uint64(stamp.Position))
 }
 
@@ -171,6 +171,7 @@ func (t *translator) change(oid uint32, action format.Action, lsn format.LSN) er
 		return err
 	}
 	header := t.begin(lsn)
+	t.out.CountRow()
 	t.out.Buffer = table.encoder.Append(t.out.Buffer, action, header, m.New, identity)
 	return t.out.Spill()
 }

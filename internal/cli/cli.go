@@ -17,6 +17,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/health"
 )
 
 // version is set by the linker in packaged builds.
@@ -29,6 +30,18 @@ type commonFlags struct {
 	Version    kong.VersionFlag `env:"-" help:"Show the version."`
 }
 
+// Stage holds the flags that the programs in a pipeline share.
+type Stage struct {
+	Metrics string `placeholder:"ADDR" help:"Serve Prometheus metrics at /metrics, and a health check at /healthz, such as on 127.0.0.1:9188."`
+}
+
+func (s *Stage) start() error {
+	if health.AnswerWatchdog(); s.Metrics == "" {
+		return nil
+	}
+	return health.Serve(s.Metrics)
+}
+
 // Main parses the command line into flags, calls the Run method of the chosen
 // command, and exits. The first signal cancels Run's context; the second quits.
 func Main[Flags any](name, description string, flags *Flags) {
@@ -39,7 +52,10 @@ func Main[Flags any](name, description string, flags *Flags) {
 	command, err := parser.Parse(os.Args[1:])
 	if err != nil {
 		err = fault.Usage(err)
-	} else {
+	} else if stage, ok := any(flags).(interface{ start() error }); ok {
+		err = stage.start()
+	}
+	if err == nil {
 		err = run(name, command, common)
 	}
 	if err == nil {

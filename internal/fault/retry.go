@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/walpipe/walpipe/internal/health"
 )
 
 const longestPause = 10 * time.Second
@@ -18,6 +20,9 @@ func Retry(ctx context.Context, transient func(error) bool, attempt func() error
 	for {
 		started := time.Now()
 		err := attempt()
+		if err == nil {
+			health.Working()
+		}
 		if err == nil || IsClassified(err) || !transient(err) {
 			return err
 		}
@@ -26,6 +31,7 @@ func Retry(ctx context.Context, transient func(error) bool, attempt func() error
 		}
 		pause := pauses.NextBackOff()
 		if ctx.Err() == nil {
+			health.Retrying(err)
 			slog.Warn("trying again", "in", pause.Round(time.Millisecond), "cause", err)
 		}
 		select {

@@ -15,7 +15,11 @@ import (
 	"github.com/walpipe/walpipe/internal/fault"
 )
 
-var errSinkGone = fault.Restart(errors.New("the reader of standard output has ended"))
+var (
+	errSinkGone   = fault.Restart(errors.New("the reader of standard output has ended"))
+	errNoSink     = fault.RestartAfter(errors.New("no walpipe sink has connected"), "check that standard output leads to pgapply or natspub")
+	errSinkFailed = errors.New("the sink has stopped with an error; its own message says what to do")
+)
 
 // acks is the source's record of what its sink has said.
 type acks struct {
@@ -30,6 +34,7 @@ type acks struct {
 	first      format.Ledger
 	safe       format.Ledger
 	forgetful  bool
+	failed     bool
 	done       bool
 	lastReport time.Time
 }
@@ -90,7 +95,7 @@ func (a *acks) record(report Report) {
 	for _, stamp := range report.Safe {
 		a.safe[stamp.Origin] = stamp
 	}
-	a.done, a.lastReport = report.Done, time.Now()
+	a.done, a.failed, a.lastReport = report.Done, report.Failed, time.Now()
 }
 
 // Held returns what the sink held when it connected, and false until it has said so.

@@ -24,6 +24,10 @@ type Batch[L Lines[L]] struct {
 	Lines        L
 	// Full means that the input is ahead of the sink.
 	Full bool
+	// Timestamp is that of the last transaction to begin.
+	Timestamp []byte
+
+	rows, bytes int
 }
 
 // Transaction is a source transaction, or the piece of a large one that fits in a batch.
@@ -40,7 +44,10 @@ type Transaction struct {
 
 // batcher fills one batch while the sink works on the other.
 type batcher[L Lines[L]] struct {
-	limit        int
+	limit int
+	// until, if set, is the last position to take. passed means that the input has shown all up to it.
+	until        format.LSN
+	passed       bool
 	filling, cut *Batch[L]
 }
 
@@ -49,19 +56,32 @@ func (b *batcher[L]) last() *Transaction {
 }
 
 func (b *batcher[L]) Begin(first *format.Line, at Place) error {
+	if b.until != 0 && first.Stamp.Position > b.until {
+		b.passed = b.passed || first.Stamp.Prev <= b.until
+		return errEnded
+	}
 	length := b.filling.Lines.Len()
+	b.filling.Timestamp = append(b.filling.Timestamp[:0], first.Timestamp...)
 	b.filling.Transactions = append(b.filling.Transactions,
 		Transaction{Stamp: first.Stamp, At: at, From: length, To: length, Unfinished: true, Loose: first.Action != format.Begin})
 	return nil
 }
 
 func (b *batcher[L]) Add(line *format.Line, at Place) error {
+	if b.filling.bytes += len(line.Raw) + 1; line.Action.ChangesTable() {
+		b.filling.rows++
+	}
 	b.filling.Lines.Add(line, at)
 	b.last().To = b.filling.Lines.Len()
 	return nil
 }
 
-func (b *batcher[L]) Commit() { b.last().Unfinished = false }
+func (b *batcher[L]) Commit() {
+	last := b.last()
+	last.Unfinished, b.passed = false, b.until != 0 && last.Stamp.Position == b.until
+}
+
+func (b *batcher[L]) reached() bool { return b.passed }
 
 func (b *batcher[L]) Abort() {
 	last := b.last()
@@ -91,7 +111,8 @@ func (b *batcher[L]) take() *Batch[L] {
 	last := *b.last()
 	b.filling.Full = b.full()
 	b.cut, b.filling = b.filling, b.cut
-	b.filling.Transactions = b.filling.Transactions[:0]
+	b.filling.Transactions, b.filling.rows, b.filling.bytes = b.filling.Transactions[:0], 0, 0
+	b.filling.Timestamp = append(b.filling.Timestamp[:0], b.cut.Timestamp...)
 	b.filling.Lines.Truncate(0)
 	switch count := len(b.cut.Transactions); {
 	case !last.Unfinished:

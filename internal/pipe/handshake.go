@@ -106,8 +106,17 @@ func (o *Output) awaitLastReport() error {
 // Outcome turns the error that ended a source into its result. A signal is a clean end
 // unless the source was to reach a given point. If a person must act, the sink is told.
 func (o *Output) Outcome(ctx context.Context, err error, bounded bool) error {
+	if (errors.Is(err, errSinkGone) || errors.Is(context.Cause(ctx), errSinkGone)) && o.HasSink() {
+		select {
+		case <-o.acks.ended:
+			if status, _ := fault.Classify(err); o.acks.failed && (status != fault.ExitAct || errors.Is(err, context.Canceled)) {
+				return errSinkFailed
+			}
+		case <-time.After(time.Second):
+		}
+	}
 	if cause := context.Cause(ctx); cause != nil && (errors.Is(err, context.Canceled) || errors.Is(err, errSinkGone)) {
-		if bounded || errors.Is(cause, errSinkGone) {
+		if bounded || fault.IsClassified(cause) {
 			return cause
 		}
 		return nil

@@ -19,6 +19,8 @@ import (
 type Input struct {
 	Files   []string `arg:"" optional:"" name:"file" help:"Files to read in order; - or none is standard input."`
 	MaxLine int      `default:"1073741824" placeholder:"BYTES" help:"Refuse a longer line (default 1 GiB)."`
+	// Until, if set, ends the input after that position.
+	Until format.LSN `kong:"-"`
 	// Stdin stands in for standard input, inside another program.
 	Stdin *os.File `kong:"-"`
 }
@@ -38,6 +40,7 @@ type intake struct {
 	batcher interface {
 		ready() bool
 		full() bool
+		reached() bool
 	}
 	stdin   *os.File
 	maxLine int
@@ -128,6 +131,9 @@ func (in *intake) read(file *os.File, name string, torn *error) error {
 		in.started = true
 		if err := in.framer.Accept(line, Place{name, decoder.Number()}); err != nil {
 			return err
+		}
+		if in.batcher.reached() {
+			return errEnded
 		}
 		for in.batcher.full() {
 			signal(in.wake)

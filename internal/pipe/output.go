@@ -9,7 +9,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/health"
 )
 
 // Ack says what lets a source forget what it wrote.
@@ -23,6 +26,11 @@ const (
 	AckWrite Ack = "write"
 )
 
+// Flags are those of every source.
+type Flags struct {
+	RequireSink bool `help:"Exit with status 75 unless a walpipe sink connects within 10 seconds."`
+}
+
 // flushSize is a write large enough to make system calls cheap and small enough to stay in cache.
 const flushSize = 128 << 10
 
@@ -31,26 +39,32 @@ type Output struct {
 	// Buffer is where the source appends whole lines.
 	Buffer []byte
 
-	file     *os.File
-	mode     fs.FileMode
-	ack      Ack
-	acks     *acks
-	syncer   *syncer
-	gone     func()
-	opened   time.Time
-	ended    format.Stamp // of the last transaction in Buffer
-	err      error        // of the first failed write; lines were dropped, so none may follow
-	unclosed bool         // a transaction has begun and not ended
+	file               *os.File
+	mode               fs.FileMode
+	ack                Ack
+	acks               *acks
+	syncer             *syncer
+	gone               func()
+	missed             func() // set if a sink is required
+	opened             time.Time
+	ended              format.Stamp // of the last transaction in Buffer
+	err                error        // of the first failed write; lines were dropped, so none may follow
+	rows, transactions int          // in Buffer
+	committed          []byte       // the timestamp of the last of those
+	unclosed           bool         // a transaction has begun and not ended
 }
 
 // NewOutput wraps file. The context ends, with the cause, when the reader goes away.
-func NewOutput(ctx context.Context, file *os.File, ack Ack) (context.Context, *Output, error) {
+func NewOutput(ctx context.Context, file *os.File, ack Ack, flags Flags) (context.Context, *Output, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	o := &Output{file: file, mode: info.Mode(), ack: ack, acks: newAcks(), gone: func() { cancel(errSinkGone) }}
+	if flags.RequireSink {
+		o.missed = func() { cancel(errNoSink) }
+	}
 	if o.isPipe() {
 		growPipe(file)
 		go o.watchReader(ctx)
@@ -76,6 +90,14 @@ func (o *Output) Open(origin string, resumable bool) error {
 		}
 		opening.Socket, opening.Token = o.acks.listener.Addr().String(), o.acks.token
 	}
+	if o.missed != nil {
+		time.AfterFunc(10*time.Second, func() {
+			if !o.HasSink() {
+				o.missed()
+				_ = unix.Shutdown(int(o.file.Fd()), unix.SHUT_WR) // ends a write that nobody reads
+			}
+		})
+	}
 	o.Buffer, o.opened = format.AppendControl(o.Buffer, opening), time.Now()
 	return o.Flush()
 }
@@ -95,8 +117,14 @@ func (o *Output) IsDiscarded() bool {
 // Began notes that Buffer holds the start of a transaction.
 func (o *Output) Began() { o.unclosed = true }
 
-// Ended notes that Buffer ends with the transaction that has this stamp.
-func (o *Output) Ended(stamp *format.Stamp) { o.unclosed, o.ended = false, *stamp }
+// Ended notes that Buffer ends with the transaction that has this stamp and timestamp.
+func (o *Output) Ended(stamp *format.Stamp, timestamp []byte) {
+	o.unclosed, o.ended, o.committed = false, *stamp, append(o.committed[:0], timestamp...)
+	o.transactions++
+}
+
+// CountRow notes that Buffer holds one more.
+func (o *Output) CountRow() { o.rows++ }
 
 // InTransaction reports whether a transaction has begun and not ended.
 func (o *Output) InTransaction() bool { return o.unclosed }
@@ -120,7 +148,11 @@ func (o *Output) Spill() error {
 // Flush writes Buffer.
 func (o *Output) Flush() error {
 	if len(o.Buffer) > 0 && o.err == nil {
+		health.Busy()
 		o.err = o.write()
+		health.Idle()
+		count(o.transactions, o.rows, len(o.Buffer), o.committed)
+		o.transactions, o.rows = 0, 0
 	}
 	o.Buffer = Shorten(o.Buffer, 0)
 	return o.err

@@ -26,6 +26,8 @@ type Report struct {
 	Forgetful bool `json:"forgetful,omitzero"`
 	// Done ends the conversation: the sink took all of its input.
 	Done bool `json:"done,omitzero"`
+	// Failed ends it too: the sink needs a person, so restarting the source would not help.
+	Failed bool `json:"failed,omitzero"`
 }
 
 // greeting opens the conversation. The source echoes it if it accepts the sink, and sends it again when it ends in good order.

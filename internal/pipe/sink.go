@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/health"
+	"github.com/walpipe/walpipe/internal/progress"
 )
 
 // Sink stores transactions. Its methods are called one at a time, while reading goes on.
@@ -34,15 +36,18 @@ var errOrphaned = fault.Restart(errors.New("the source died"))
 // Feed moves the input into sink until it ends, and acknowledges to its source.
 // When ctx ends it stores what has been read whole, and stops.
 func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sink[L]) error {
+	var size int64
 	for _, name := range input.Files {
-		if _, err := os.Stat(name); err != nil && name != "-" {
+		if info, err := os.Stat(name); err == nil {
+			size += info.Size()
+		} else if name != "-" {
 			return err
 		}
 	}
 	if len(input.Files) == 0 {
 		input.Files = []string{"-"}
 	}
-	batches := &batcher[L]{limit: batchBytes, filling: &Batch[L]{Lines: sink.NewLines()}, cut: &Batch[L]{Lines: sink.NewLines()}}
+	batches := &batcher[L]{limit: batchBytes, until: input.Until, filling: &Batch[L]{Lines: sink.NewLines()}, cut: &Batch[L]{Lines: sink.NewLines()}}
 	in := &intake{batcher: batches, stdin: cmp.Or(input.Stdin, os.Stdin), maxLine: input.MaxLine, framer: Framer{Collector: batches}, wake: make(chan struct{}, 1)}
 	in.room.L = &in.mu
 	// The end of the input says so too, but a sink that is waiting for its server does not read.
@@ -53,12 +58,22 @@ func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sin
 
 	f := feeder[L]{in: in, batches: batches, sink: sink}
 	defer f.hangUp()
+	if size > 0 {
+		f.meter = progress.Start("replay", "bytes", size)
+		defer f.meter.Stop()
+	}
 	err := f.run(ctx)
 	if errors.Is(err, errEnded) || errors.Is(err, context.Canceled) {
 		err = cmp.Or(f.lastWord(ctx, errors.Is(err, errEnded)), err)
 	}
 	if errors.Is(err, errEnded) {
+		if input.Until != 0 && !batches.passed {
+			return fault.Fixf("a later file, or one in between, is missing", "the input does not reach position %s", input.Until)
+		}
 		return nil
+	}
+	if status, _ := fault.Classify(err); status == fault.ExitAct && !errors.Is(err, context.Canceled) {
+		f.tell(Report{Failed: true})
 	}
 	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errOrphaned) {
 		return errOrphaned
@@ -76,6 +91,7 @@ type feeder[L Lines[L]] struct {
 	batches  *batcher[L]
 	in       *intake
 	source   *source
+	meter    *progress.Meter  // when reading files
 	deadline <-chan time.Time // ends the lingering
 }
 
@@ -93,8 +109,7 @@ func (f *feeder[L]) run(ctx context.Context) error {
 				_ = send(f.source.link, report) // even when empty
 			}
 		case batch != nil:
-			report, err = f.sink.Deliver(ctx, batch)
-			f.tell(report)
+			err = f.deliver(ctx, batch)
 		case errors.Is(err, errClosed):
 			err = f.lastWord(ctx, true)
 		case err == nil:
@@ -115,6 +130,24 @@ func (f *feeder[L]) run(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+func (f *feeder[L]) deliver(ctx context.Context, batch *Batch[L]) error {
+	health.Busy()
+	defer health.Idle()
+	report, err := f.sink.Deliver(ctx, batch)
+	if f.tell(report); err != nil {
+		return err
+	}
+	ended := len(batch.Transactions)
+	if batch.Transactions[ended-1].Unfinished {
+		ended--
+	}
+	count(ended, batch.rows, batch.bytes, batch.Timestamp)
+	if f.meter != nil {
+		f.meter.Add(int64(batch.bytes))
+	}
+	return nil
 }
 
 // take picks the next piece of work: a new source, a batch, or the end of the input.
@@ -151,7 +184,7 @@ func (f *feeder[L]) lastWord(ctx context.Context, done bool) error {
 
 // tell ignores failure: a source's death shows as the end of the input.
 func (f *feeder[L]) tell(report Report) {
-	if f.source != nil && (report.Done || len(report.Held)+len(report.Safe) > 0) {
+	if f.source != nil && (report.Done || report.Failed || len(report.Held)+len(report.Safe) > 0) {
 		_ = send(f.source.link, report)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/health"
 )
 
 // Tally counts a sink's transactions, and says how many it skipped.
@@ -14,6 +15,7 @@ type Tally struct {
 // Count notes a transaction that was taken, or skipped as already held.
 func (t *Tally) Count(taken bool) {
 	if !taken {
+		health.Skipped.Inc()
 		t.skipped++
 		t.unreported++
 		return
@@ -35,4 +37,14 @@ func (t *Tally) Log() {
 func LogStart(first format.Stamp) {
 	slog.Info("starting a new origin with the first transaction that came", "origin", first.Origin,
 		"position", first.Position.String(), "snapshot", first.Snapshot)
+}
+
+// count tells the metrics of one write or one batch.
+func count(transactions, rows, bytes int, committed []byte) {
+	health.Transactions.Add(transactions)
+	health.Rows.Add(rows)
+	health.Bytes.Add(bytes)
+	if health.BatchRows.Update(float64(rows)); transactions > 0 {
+		health.Passed(format.ParseTimestamp(committed))
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/health"
 	"github.com/walpipe/walpipe/internal/pipe"
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/store"
@@ -25,12 +26,14 @@ type Config struct {
 	Until  string        `enum:",now" default:"" placeholder:"now" help:"End once all that the outbox holds now is written."`
 	Ack    pipe.Ack      `enum:"auto,write" default:"auto" help:"On a plain database, what deletes an event: auto is a walpipe sink's word or a file's fsync; write is the write itself."`
 	Resend time.Duration `default:"15s" help:"On a worker, how long to wait for main's receipt before sending again. The pause doubles, up to 40 times this."`
+	Report time.Duration `default:"5m" help:"On a worker, how often to tell main how it is."`
+	Pipe   pipe.Flags    `embed:""`
 }
 
 // Validate is called by the flag parser.
 func (c *Config) Validate() error {
-	if c.Resend <= 0 {
-		return errors.New("--resend must be more than 0")
+	if c.Resend <= 0 || c.Report <= 0 {
+		return errors.New("--resend and --report must be more than 0")
 	}
 	return nil
 }
@@ -52,7 +55,7 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 	if err != nil {
 		return err
 	}
-	ctx, out, err := pipe.NewOutput(ctx, stdout, config.Ack)
+	ctx, out, err := pipe.NewOutput(ctx, stdout, config.Ack, config.Pipe)
 	if err != nil {
 		return err
 	}
@@ -83,6 +86,7 @@ func (r *relay) attempt(ctx context.Context) error {
 	if err := r.connect(ctx); err != nil {
 		return err
 	}
+	health.Working()
 	for lastWork := time.Now(); ; {
 		claimed, err := r.claim(ctx)
 		if err == nil && (claimed > r.sent.position || r.out.InTransaction()) {

@@ -137,9 +137,10 @@ func (r *relay) write(c *change) error {
 	} else {
 		r.out.Buffer = layout.append(r.out.Buffer, format.Action(c.action), c.old, c.new)
 	}
+	r.out.CountRow()
 	if r.sent = c.cursor; c.last {
 		r.out.Buffer = format.AppendCommit(r.out.Buffer, &r.header, r.stamp.Position)
-		r.out.Ended(&r.stamp)
+		r.out.Ended(&r.stamp, r.header.Timestamp)
 	}
 	return nil
 }

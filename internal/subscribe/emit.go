@@ -25,10 +25,11 @@ type emitter struct {
 	body, text []byte
 
 	// origin is the one that the message's subject vouches for.
-	origin   string
-	current  format.Stamp
-	skipping bool
-	stopped  error // why writing cannot go on, as opposed to what is wrong with a message
+	origin    string
+	current   format.Stamp
+	timestamp []byte
+	skipping  bool
+	stopped   error // why writing cannot go on, as opposed to what is wrong with a message
 }
 
 func newEmitter(stopping context.Context, out *pipe.Output, filter pattern.Filter, from format.LSN) *emitter {
@@ -90,7 +91,7 @@ func (e *emitter) Begin(first *format.Line, at pipe.Place) error {
 		take, err = true, nil
 	}
 	e.current, e.skipping = first.Stamp, !take && err == nil
-	e.current.Filter += e.id
+	e.current.Filter, e.timestamp = e.current.Filter+e.id, append(e.timestamp[:0], first.Timestamp...)
 	// A sink judges for itself, and may serve other origins. Anybody else would not notice.
 	if err != nil && !e.out.HasSink() {
 		e.current.Position = cmp.Or(e.current.Prev, e.current.Position)
@@ -112,7 +113,9 @@ func (e *emitter) Add(line *format.Line, _ pipe.Place) error {
 	case filtered && line.Action == format.Message && line.Stamp.Origin != "":
 		e.out.Buffer = format.AppendMessage(e.out.Buffer, new(line.Header()), &e.current, false, line.Prefix, line.Content)
 	default:
-		e.out.Buffer = append(append(e.out.Buffer, line.Raw...), '\n')
+		if e.out.Buffer = append(append(e.out.Buffer, line.Raw...), '\n'); line.Action.ChangesTable() {
+			e.out.CountRow()
+		}
 	}
 	e.stopped = e.out.Spill()
 	return e.stopped
@@ -121,7 +124,7 @@ func (e *emitter) Add(line *format.Line, _ pipe.Place) error {
 func (e *emitter) Commit() {
 	if !e.skipping {
 		e.ledger[e.origin] = e.current
-		e.out.Ended(&e.current)
+		e.out.Ended(&e.current, e.timestamp)
 	}
 }
 

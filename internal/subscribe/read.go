@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/walpipe/walpipe/internal/broker"
+	"github.com/walpipe/walpipe/internal/health"
 )
 
 // errSinkAhead means that a sink has answered late, so there may be much to skip.
@@ -42,6 +43,7 @@ func (s *subscriber) read(ctx context.Context, conn *broker.Conn, stream *broker
 	}
 	defer messages.Stop()
 	defer context.AfterFunc(ctx, messages.Stop)()
+	health.Working()
 	slog.Info("following", "stream", stream.Name, "sequence", start)
 
 	for count := uint64(1); ; count++ {
@@ -95,6 +97,7 @@ func (s *subscriber) handle(message jetstream.Msg, meta *jetstream.MsgMetadata) 
 	if _, refused := errors.AsType[refusal](err); refused {
 		slog.Error("refused a message", "subject", message.Subject(), "cause", err)
 		s.refused++
+		health.Refused.Inc()
 	} else if err != nil {
 		return err
 	}

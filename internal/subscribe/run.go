@@ -15,6 +15,7 @@ import (
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/health"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/pipe"
 )
@@ -26,6 +27,7 @@ type Config struct {
 	From   From          `placeholder:"start|now|LSN" help:"Where to start, unless the sink has a position (default start)."`
 	Until  string        `enum:",now" default:"" placeholder:"now" help:"End once all that the stream holds now is written."`
 	Tables pattern.Flags `embed:""`
+	Pipe   pipe.Flags    `embed:""`
 }
 
 // From is where a reader without a position starts. The zero From is the oldest message.
@@ -69,7 +71,7 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 	if err != nil {
 		return err
 	}
-	ctx, out, err := pipe.NewOutput(ctx, stdout, pipe.AckAuto)
+	ctx, out, err := pipe.NewOutput(ctx, stdout, pipe.AckAuto, config.Pipe)
 	if err != nil {
 		return err
 	}
@@ -113,6 +115,7 @@ func (s *subscriber) awaitStream(ctx context.Context, conn *broker.Conn) (*broke
 			return stream, err
 		}
 		if !said {
+			health.Waiting("waiting for the stream")
 			slog.Info("waiting for natspub to create the stream", "stream", s.config.Stream)
 		}
 		select {
