@@ -28,6 +28,9 @@ type Commands struct {
 	Restore   restore        `cmd:"" help:"Make an empty database a worker, from a snapshot."`
 	Resync    resync         `cmd:"" help:"Send a table's rows to the workers again."`
 	Migrate   migrations     `cmd:"" help:"Change the schema of main and, in order with the data, of its workers."`
+	Status    showStatus     `cmd:"" help:"Show how this node, and on main the fleet, is doing. The exit status is 1 if there is a problem."`
+	Verify    verifyFleet    `cmd:"" help:"Compare the workers with main, through the streams."`
+	Retire    retire         `cmd:"" help:"Stop expecting a worker in status and verify."`
 	Parked    parkedCommands `cmd:"" help:"See to the workers' transactions that main could not apply."`
 	Cleanup   cleanup        `cmd:"" help:"Drop a slot and the publications that walpipe made for it."`
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/store"
+	"github.com/walpipe/walpipe/internal/verify"
 )
 
 // errNotAlone makes the batch split until a migration, or a transaction to be parked, has a target transaction of its own.
@@ -39,7 +40,7 @@ func (w *writer) takeAsides(ctx context.Context, changes []change) ([]change, er
 		switch {
 		case !isAside(c):
 			rest = append(rest, c)
-		case c.shape.action == format.Message && w.node.Role == store.Main:
+		case c.shape.action == format.Message && w.node.Role == store.Main && store.SaveReport(w.batch.field(c, "prefix")) == "":
 			err = w.queue(ctx, expectation{change: c}, "SELECT pg_logical_emit_message(true, $1, $2::bytea)", w.batch.field(c, "prefix"), []byte(w.batch.field(c, "content")))
 		case c.shape.control && w.node.Role == store.Worker && w.obeys():
 			err = obey(ctx, []byte(w.batch.field(c, "body")), w.receipt)
@@ -125,6 +126,14 @@ func (w *writer) command(ctx context.Context, c change) error {
 		return obey(ctx, body, w.step)
 	case store.StepEnd{}.Kind():
 		return obey(ctx, body, w.fill)
+	case verify.Checksum{}.Kind():
+		return obey(ctx, body, w.checksum)
+	case verify.Expect{}.Kind():
+		return obey(ctx, body, func(ctx context.Context, e verify.Expect) error { return e.Obey(ctx, w.conn) })
+	case verify.Conclude{}.Kind():
+		return obey(ctx, body, w.conclude)
+	case verify.Clear{}.Kind():
+		return obey(ctx, body, func(ctx context.Context, command verify.Clear) error { return w.clear(ctx, c, command) })
 	default:
 		return fault.Fixf("upgrade walpipe on this node", "main sends the command %.40q, which this release does not know", kind)
 	}

@@ -18,6 +18,7 @@ import (
 func (a *applier) Deliver(ctx context.Context, next *pipe.Batch[*batch]) (_ pipe.Report, err error) {
 	a.batch, a.backlog, a.committed = next.Lines, next.Full && time.Since(a.lastFlush) < 2*time.Second, format.Ledger{}
 	transactions := next.Transactions
+	a.newest, a.newestAt = transactions[len(transactions)-1].Stamp, format.ParseTimestamp(next.Timestamp)
 	if transactions[0].Continued {
 		if err = a.continueLarge(ctx, transactions[0]); err != nil {
 			return pipe.Report{}, err

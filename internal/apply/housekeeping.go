@@ -11,8 +11,11 @@ import (
 	"github.com/walpipe/walpipe/internal/pattern"
 )
 
-// keepHouse is main's work between batches: it sends the stale tables, and forgets old batches.
+// keepHouse is main's work between batches: it answers requests to verify, sends the stale tables, and forgets old batches.
 func (a *applier) keepHouse(ctx context.Context) error {
+	if err := a.answerVerifyRequests(ctx); err != nil {
+		return err
+	}
 	if a.parkedSince && time.Since(a.sentStale) > 10*time.Second {
 		rows, _ := a.conn.Query(ctx, "SELECT schema_name, table_name FROM walpipe.stale")
 		names, err := pgx.CollectRows(rows, pgx.RowToStructByPos[pattern.Name])

@@ -24,7 +24,11 @@ type workers struct {
 	taken    map[batchKey]format.LSN
 	advanced map[batchKey]bool
 	states   map[string]*workerState
+	reports  []report
 }
+
+// report is a worker's word about itself, and the SQL that stores it.
+type report struct{ sql, origin, content string }
 
 type workerState struct {
 	lastParked, forgotten format.LSN
@@ -120,8 +124,11 @@ func (ws *workers) save(queries *pgx.Batch) {
 		ON CONFLICT (origin, batch) DO UPDATE SET position = excluded.position`, origins, batches, positions)
 	for origin, state := range ws.states {
 		queries.Queue(`INSERT INTO walpipe.worker AS w (origin, gap, fork, last_parked) VALUES ($1, nullif($2, ''), nullif($3, ''), $4)
-			ON CONFLICT (origin) DO UPDATE SET heard_at = excluded.heard_at, last_parked = excluded.last_parked, fork = coalesce(excluded.fork, w.fork),
+			ON CONFLICT (origin) DO UPDATE SET heard_at = excluded.heard_at, retired = false, last_parked = excluded.last_parked, fork = coalesce(excluded.fork, w.fork),
 			gap = CASE WHEN $5 THEN excluded.gap ELSE coalesce(excluded.gap, w.gap) END`, origin, state.gap, state.fork, int64(state.lastParked), state.receipt != nil)
+	}
+	for _, r := range ws.reports {
+		queries.Queue(r.sql, r.origin, r.content)
 	}
 }
 

@@ -120,12 +120,14 @@ func (w *writer) findPending(ctx context.Context, changes []change) (map[int]boo
 	return pending, w.conn.SendBatch(ctx, &queries).Close()
 }
 
-// emptyAroundPending is TRUNCATE for a table that the worker writes.
-func (w *writer) emptyAroundPending(ctx context.Context, c change) error {
-	t := c.shape.binding.table
-	key := "ROW(" + join(t.keySlots(0), ", ", storedValue) + ")::text"
-	if err := w.queue(ctx, expectation{change: c}, "LOCK "+t.only()+" IN EXCLUSIVE MODE"); err != nil {
-		return err
+// deleteAroundPending deletes the rows t that meet a condition, but for those whose key is pending.
+func (w *writer) deleteAroundPending(ctx context.Context, blame change, t *table, condition string) error {
+	if t.recorded && len(t.Keys) > 0 {
+		// A writer that waited for one of these rows would find it gone, though it is about to be put back.
+		if err := w.queue(ctx, expectation{change: blame}, "LOCK "+t.only()+" IN EXCLUSIVE MODE"); err != nil {
+			return err
+		}
+		condition += " AND NOT " + isPending(t, "ROW("+join(t.keySlots(0), ", ", storedValue)+")::text")
 	}
-	return w.queue(ctx, expectation{change: c}, "DELETE FROM "+t.only()+" t WHERE NOT "+isPending(t, key))
+	return w.queue(ctx, expectation{change: blame}, "DELETE FROM "+t.only()+" t WHERE "+condition)
 }

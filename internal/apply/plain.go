@@ -110,7 +110,7 @@ func (w *writer) truncate(ctx context.Context, changes []change) error {
 	for _, c := range changes {
 		if t := c.shape.binding.table; !t.recorded || len(t.Keys) == 0 {
 			names, oids = append(names, t.only()), append(oids, t.OID)
-		} else if err := w.emptyAroundPending(ctx, c); err != nil {
+		} else if err := w.deleteAroundPending(ctx, c, t, "true"); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -96,6 +97,11 @@ type applier struct {
 	suspensions       map[string]string
 	parkedSince       bool
 	sentStale, forgot time.Time
+
+	// newest is the batch's last transaction, which committed at its origin at newestAt.
+	newest    format.Stamp
+	newestAt  time.Time
+	verifying sync.Mutex
 
 	// open is the target transaction in progress. It outlasts a batch only for a source transaction that does.
 	open      *targetTransaction

@@ -12,6 +12,7 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/pipe"
+	"github.com/walpipe/walpipe/internal/store"
 )
 
 // checkWorkers refuses what a worker may not write, and what it wrote on top of a parked write.
@@ -32,6 +33,9 @@ func (a *applier) checkWorkers(ctx context.Context, transactions []pipe.Transact
 		var checked *shape
 		for _, c := range a.batch.changes[t.From:t.To] {
 			if c.shape.action == format.Message {
+				if sql := store.SaveReport(a.batch.field(c, "prefix")); sql != "" {
+					a.open.workers.reports = append(a.open.workers.reports, report{sql, t.Stamp.Origin, a.batch.field(c, "content")})
+				}
 				continue
 			}
 			if c.shape != checked {

@@ -135,7 +135,11 @@ func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) e
 	tx := a.open
 	var queries pgx.Batch
 	for _, origin := range tx.moved {
-		store.SavePosition(&queries, tx.ledger[origin])
+		var committed time.Time
+		if tx.ledger[origin] == a.newest {
+			committed = a.newestAt
+		}
+		store.SavePosition(&queries, tx.ledger[origin], committed)
 	}
 	if tx.workers != nil {
 		tx.workers.save(&queries)

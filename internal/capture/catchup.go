@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/progress"
 )
 
@@ -45,7 +46,7 @@ func (s *session) backlogEnd(ctx context.Context) (end format.LSN, err error) {
 		return s.lines.until, nil
 	}
 	err = s.catalog.use(ctx, func(conn *pgx.Conn) error {
-		end, err = decodableEnd(ctx, conn)
+		end, err = postgres.DecodableEnd(ctx, conn)
 		return err
 	})
 	if s.lines.until != 0 {

@@ -49,7 +49,7 @@ func resolveUntil(ctx context.Context, conn *pgx.Conn, until Until, standby bool
 		return until.LSN, nil
 	}
 	if standby {
-		return decodableEnd(ctx, conn)
+		return postgres.DecodableEnd(ctx, conn)
 	}
 	// A commit makes the WAL writer flush that far soon, even on an idle server.
 	err = conn.QueryRow(ctx, `SELECT (l - '0/0')::int8 FROM pg_current_wal_insert_lsn() l
@@ -57,16 +57,10 @@ func resolveUntil(ctx context.Context, conn *pgx.Conn, until Until, standby bool
 	return end, err
 }
 
-// decodableEnd is how far the WAL can be decoded now.
-func decodableEnd(ctx context.Context, conn *pgx.Conn) (end format.LSN, err error) {
-	err = conn.QueryRow(ctx, `SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::int8`).Scan(&end)
-	return end, err
-}
-
 // awaitDecodable waits for the flush that resolveUntil asked for.
 func awaitDecodable(ctx context.Context, conn *pgx.Conn, position format.LSN) error {
 	for {
-		if end, err := decodableEnd(ctx, conn); err != nil || end >= position {
+		if end, err := postgres.DecodableEnd(ctx, conn); err != nil || end >= position {
 			return err
 		}
 		time.Sleep(5 * time.Millisecond)

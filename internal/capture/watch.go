@@ -9,11 +9,13 @@ import (
 
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/publication"
+	"github.com/walpipe/walpipe/internal/store"
 )
 
 // watch says what a running capture would otherwise keep quiet about.
 func (s *session) watch(ctx context.Context) {
 	const repeatAfter = 10 * time.Minute
+	stirred := time.Now()
 	said := map[string]time.Time{}
 	for tick, first := time.Tick(s.config.Heartbeat), time.After(2*time.Second); ; {
 		select {
@@ -23,7 +25,10 @@ func (s *session) watch(ctx context.Context) {
 			s.sayIfUnacknowledged()
 		case <-tick:
 		}
-		s.noteSnapshotHeld(ctx)
+		if s.noteSnapshotHeld(ctx); time.Since(stirred) >= 6*s.config.Heartbeat-s.config.Heartbeat/2 {
+			stirred = time.Now()
+			s.stir(ctx)
+		}
 		for _, problem := range s.tableProblems(ctx) {
 			if time.Since(said[problem.Error()]) > repeatAfter {
 				_, hint := fault.Classify(problem)
@@ -31,6 +36,20 @@ func (s *session) watch(ctx context.Context) {
 				said[problem.Error()] = time.Now()
 			}
 		}
+	}
+}
+
+// stir commits something on an idle server too, so that a heartbeat follows and silence always means trouble.
+func (s *session) stir(ctx context.Context) {
+	if s.config.Slot == "" || s.standby != nil || !s.out.Acknowledged() {
+		return
+	}
+	sql := "SELECT pg_current_xact_id()"
+	if s.managed != nil && s.managed.Choice.IsMain() {
+		sql = store.Beat
+	}
+	if err := s.catalog.use(ctx, func(conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, sql).Close() }); err != nil && ctx.Err() == nil {
+		slog.Warn("could not write a heartbeat", "cause", err)
 	}
 }
 

@@ -77,7 +77,7 @@ func TestCommentReachesEveryNodeOnceAndThenAllIsSilent(t *testing.T) {
 	f.expect("natssub --until now"+rows, "Ihello Iback")
 	f.expect("natssub --until now"+up+rows+" -n 1 | uniq | xargs", "Ihello Iback")
 	for _, w := range []*worker{a, b} {
-		w.db.expect("SELECT position FROM walpipe.claim", "1")
+		w.db.expect("SELECT position FROM walpipe.claim", "2") // its comment and its first report
 		w.db.expectSameAs(f.main)
 	}
 }

@@ -20,7 +20,7 @@ type Sink[L Lines[L]] interface {
 	Deliver(ctx context.Context, batch *Batch[L]) (Report, error)
 	// Holds says where a source should resume: for one origin, or for all if it is empty.
 	Holds(ctx context.Context, origin string) (Report, error)
-	// Tick is called every second that the sink is idle, and at the end.
+	// Tick is called every second or two, and at the end.
 	Tick(ctx context.Context) (Report, error)
 }
 
@@ -96,6 +96,7 @@ type feeder[L Lines[L]] struct {
 }
 
 func (f *feeder[L]) run(ctx context.Context) error {
+	ticked := time.Now()
 	for tick, overdue := time.Tick(time.Second), false; ; {
 		stopping := ctx.Err() != nil
 		greeted, batch, err := f.take(overdue || stopping)
@@ -109,7 +110,11 @@ func (f *feeder[L]) run(ctx context.Context) error {
 				_ = send(f.source.link, report) // even when empty
 			}
 		case batch != nil:
-			err = f.deliver(ctx, batch)
+			if err = f.deliver(ctx, batch); err == nil && time.Since(ticked) > 2*time.Second { // a busy sink has its upkeep too
+				ticked = time.Now()
+				report, err = f.sink.Tick(ctx)
+				f.tell(report)
+			}
 		case errors.Is(err, errClosed):
 			err = f.lastWord(ctx, true)
 		case err == nil:

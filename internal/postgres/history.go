@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walpipe/walpipe/format"
@@ -68,4 +69,10 @@ func (h History) CheckContains(held format.Stamp) error {
 		return &format.ForkError{Held: held, Timeline: h.Timeline, Shared: shared}
 	}
 	return nil
+}
+
+// DecodableEnd is how far the WAL can be decoded now.
+func DecodableEnd(ctx context.Context, conn *pgx.Conn) (end format.LSN, err error) {
+	err = conn.QueryRow(ctx, `SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::int8`).Scan(&end)
+	return end, err
 }

@@ -56,7 +56,7 @@ func Cleanup(ctx context.Context, conn *pgx.Conn, name string, out io.Writer) er
 }
 
 func onlyDrainedSlot(ctx context.Context, conn *pgx.Conn) (string, error) {
-	names, err := managedSlots(ctx, conn)
+	names, err := ManagedSlots(ctx, conn)
 	if err != nil || len(names) == 0 {
 		return "", err
 	}
@@ -82,7 +82,7 @@ func onlyDrainedSlot(ctx context.Context, conn *pgx.Conn) (string, error) {
 // DropLeftovers drops what walpipe made and can never use again: publications whose slot is gone, and slots that
 // the server has invalidated. It returns what it dropped, or with dryRun would drop.
 func DropLeftovers(ctx context.Context, conn *pgx.Conn, dryRun bool) (dropped []string, err error) {
-	names, err := managedSlots(ctx, conn)
+	names, err := ManagedSlots(ctx, conn)
 	if err == nil && !dryRun {
 		_, err = Sweep(ctx, conn)
 	}
@@ -106,8 +106,9 @@ func DropLeftovers(ctx context.Context, conn *pgx.Conn, dryRun bool) (dropped []
 	return dropped, nil
 }
 
-func managedSlots(ctx context.Context, conn *pgx.Conn) ([]string, error) {
+// ManagedSlots names the slots that walpipe has made publications for.
+func ManagedSlots(ctx context.Context, conn *pgx.Conn) ([]string, error) {
 	rows, _ := conn.Query(ctx, `SELECT pubname FROM pg_publication
-		WHERE starts_with(obj_description(oid, 'pg_publication'), $1) AND NOT starts_with(pubname, $2) ORDER BY 1`, commentPrefix, temporaryPrefix)
+		WHERE starts_with(obj_description(oid, 'pg_publication'), $1) AND NOT starts_with(pubname, $2) ORDER BY 1`, commentPrefix, TemporaryPrefix)
 	return pgx.CollectRows(rows, pgx.RowTo[string])
 }

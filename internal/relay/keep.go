@@ -12,7 +12,7 @@ import (
 
 // keeper sees to what has been sent: it is sent again, or deleted, and its space is used again.
 type keeper struct {
-	looked time.Time
+	looked, reported time.Time
 	// released is the last position that has left the outbox, and progressed when that last moved or nothing was waiting.
 	released   int64
 	progressed time.Time
@@ -29,6 +29,12 @@ func (r *relay) keep(ctx context.Context) error {
 	r.looked = time.Now()
 	if err := r.release(ctx); err != nil {
 		return err
+	}
+	if r.node.Role == store.Worker && time.Since(r.reported) >= r.config.Report {
+		if err := store.TellStatus(ctx, r.conn); err != nil {
+			return err
+		}
+		r.reported = time.Now()
 	}
 	var released int64
 	if err := r.conn.QueryRow(ctx, "SELECT coalesce((SELECT min(position) - 1 FROM walpipe.outbox_transaction), position) FROM walpipe.claim").Scan(&released); err != nil {

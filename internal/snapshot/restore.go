@@ -107,7 +107,7 @@ func (m *manifest) finish(ctx context.Context, conn *pgx.Conn, node store.Node) 
 	for _, migration := range m.Migrations {
 		store.SaveMigration(&queries, migration)
 	}
-	store.SavePosition(&queries, m.Position)
+	store.SavePosition(&queries, m.Position, m.Taken)
 	return cmp.Or(conn.SendBatch(ctx, &queries).Close(), store.SaveNode(ctx, conn, node), outbox.Align(ctx, conn, node))
 }
 

@@ -2,8 +2,10 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/walpipe/walpipe/format"
 )
@@ -33,11 +35,12 @@ func scanPositions(rows pgx.Rows, ledger format.Ledger) error {
 	return err
 }
 
-// SavePosition queues the statement that records a stamp.
-func SavePosition(batch *pgx.Batch, s format.Stamp) {
-	batch.Queue(`INSERT INTO walpipe.position VALUES ($1, $2::text::pg_lsn, $3, $4, clock_timestamp(), $5) ON CONFLICT (origin) DO UPDATE
-		SET position = excluded.position, timeline = excluded.timeline, filter = excluded.filter, applied_at = excluded.applied_at, batch = excluded.batch`,
-		s.Origin, s.Position.String(), string(s.Timeline), s.Filter, s.Batch)
+// SavePosition queues the statement that records a stamp, and when it committed at its origin if that is known.
+func SavePosition(batch *pgx.Batch, s format.Stamp, committed time.Time) {
+	batch.Queue(`INSERT INTO walpipe.position VALUES ($1, $2::text::pg_lsn, $3, $4, clock_timestamp(), $5, $6) ON CONFLICT (origin) DO UPDATE
+		SET position = excluded.position, timeline = excluded.timeline, filter = excluded.filter, applied_at = excluded.applied_at, batch = excluded.batch,
+		committed_at = coalesce(excluded.committed_at, position.committed_at)`,
+		s.Origin, s.Position.String(), string(s.Timeline), s.Filter, s.Batch, pgtype.Timestamptz{Time: committed, Valid: !committed.IsZero()})
 }
 
 // Flush returns once every commit so far is on disk, by making one more.

@@ -12,11 +12,13 @@ const StatusQuery = "SELECT walpipe.status()::text"
 // Status is what a node knows of itself.
 type Status struct {
 	Role Role `json:"role"`
+	// Now is the database's clock.
+	Now time.Time `json:"now,omitzero"`
 	// Name is a worker's.
 	Name          string `json:"name,omitzero"`
 	SchemaVersion int64  `json:"schema_version"`
 	// Origins are those that the node applies: for a worker, its main.
-	Origins []OriginStatus `json:"origins"`
+	Origins []OriginStatus `json:"origins,omitempty"`
 	// Outbox counts the transactions that await delivery, the oldest of which was written at OutboxSince.
 	Outbox      int64     `json:"outbox"`
 	OutboxSince time.Time `json:"outbox_since,omitzero"`
@@ -31,4 +33,10 @@ type OriginStatus struct {
 	Origin    string     `json:"origin"`
 	Position  format.LSN `json:"position"`
 	AppliedAt time.Time  `json:"applied_at"`
+	// CommittedAt is when that transaction committed at the origin, if it said.
+	CommittedAt time.Time `json:"committed_at,omitzero"`
 }
+
+// Beat notes on main where the WAL is now, and forgets the notes that its slot has passed.
+const Beat = `DELETE FROM walpipe.beat WHERE position <= (SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = 'walpipe');
+	INSERT INTO walpipe.beat VALUES (pg_current_wal_insert_lsn()) ON CONFLICT DO NOTHING`

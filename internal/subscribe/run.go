@@ -34,6 +34,8 @@ type Config struct {
 type From struct {
 	Now bool
 	LSN format.LSN
+	// Origin, if set, is the only one that LSN is meant for. The others then start now.
+	Origin string
 }
 
 // UnmarshalText reads "start", "now" or an LSN.
@@ -133,10 +135,11 @@ func (s *subscriber) open(ctx context.Context, stream *broker.Stream) error {
 	if s.config.From != (From{}) {
 		wait = 300 * time.Millisecond // the answer overrides --from
 	}
-	if s.config.From.Now {
+	if from := s.config.From; from.Now || from.Origin != "" {
 		if err := s.skipToEnd(ctx, stream); err != nil {
 			return err
 		}
+		delete(s.ledger, from.Origin)
 	}
 	s.out.ReadBack()
 	if err := s.out.Open("", true); err != nil {

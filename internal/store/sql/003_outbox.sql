@@ -100,14 +100,3 @@ COMMENT ON TABLE walpipe.parked_key IS 'Hashes of the keys that they wrote. A la
 
 CREATE TABLE walpipe.stale (schema_name text, table_name text, PRIMARY KEY (schema_name, table_name));
 COMMENT ON TABLE walpipe.stale IS 'Tables to send again, because a parked transaction wrote rows that main cannot name.';
-
--- For any node, and any role.
-CREATE FUNCTION walpipe.status() RETURNS jsonb LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-  SELECT jsonb_strip_nulls(jsonb_build_object(
-    'role', role, 'name', name,
-    'schema_version', coalesce((SELECT max(version) FROM (SELECT DISTINCT ON (version) version, down FROM walpipe.migration ORDER BY version, id DESC) m WHERE NOT down), 0),
-    'origins', array(SELECT jsonb_build_object('origin', origin, 'position', position, 'applied_at', applied_at) FROM walpipe.position WHERE batch = '' ORDER BY origin),
-    'outbox', (SELECT count(*) FROM walpipe.outbox_transaction), 'outbox_since', (SELECT min(written_at) FROM walpipe.outbox_transaction),
-    'parked', (SELECT count(*) FROM walpipe.parked), 'forked', (SELECT forked FROM walpipe.receipt)))
-  FROM walpipe.node
-$$;

@@ -1,0 +1,147 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/publication"
+	"github.com/walpipe/walpipe/internal/store"
+	"github.com/walpipe/walpipe/internal/verify"
+)
+
+// Slot is one of walpipe's slots in the database.
+type Slot struct {
+	Name     string     `json:"name"`
+	Active   bool       `json:"active"`
+	Position format.LSN `json:"position"`
+	// Retained is the WAL that it keeps, and LagBytes the part of that which no sink has called safe.
+	Retained uint64 `json:"retained_bytes"`
+	LagBytes uint64 `json:"lag_bytes"`
+	// Lag is how long that has been waiting, to the minute. Only a main knows.
+	Lag float64 `json:"lag"`
+}
+
+func (in *inspector) inspectSlots(ctx context.Context) (err error) {
+	if in.walEnd, err = postgres.DecodableEnd(ctx, in.conn); err != nil {
+		return err
+	}
+	names, err := publication.ManagedSlots(ctx, in.conn)
+	for _, name := range names {
+		if err == nil {
+			err = in.inspectSlot(ctx, name)
+		}
+	}
+	if in.Role == store.Main && !slices.Contains(names, publication.MainSlot) {
+		in.problem("run `schemactl reconcile`; the workers must then be rebuilt", "main has lost its publication")
+	}
+	return err
+}
+
+func (in *inspector) inspectSlot(ctx context.Context, name string) error {
+	found, err := publication.FindSlot(ctx, in.conn, name)
+	if err != nil {
+		return err
+	} else if found == nil {
+		in.problem("its sinks will meet a gap (docs/runbook.md); `schemactl cleanup --slot "+name+"` drops what is left", "slot %s is gone", name)
+		return nil
+	} else if err := found.CheckValid(); err != nil {
+		in.fail(err, "")
+		return nil
+	}
+	slot := Slot{Name: name, Active: found.Holder != 0, Position: found.Confirmed, Retained: behind(in.walEnd, found.Restart), LagBytes: behind(in.walEnd, found.Confirmed)}
+	if !slot.Active {
+		in.problem("start its pgcapture, or drop it with `schemactl cleanup --slot "+name+"`", "nothing reads slot %s, which keeps %s of WAL", name, size(slot.Retained))
+	}
+	var room *uint64
+	if err := in.conn.QueryRow(ctx, "SELECT CASE WHEN safe_wal_size IS NOT NULL THEN greatest(safe_wal_size, 0) END FROM pg_replication_slots WHERE slot_name = $1", name).Scan(&room); err != nil {
+		return err
+	} else if room != nil && *room < slot.Retained {
+		in.problem("get its pipeline moving, or raise max_slot_wal_keep_size", "slot %s will be lost after %s more WAL", name, size(*room))
+	}
+	if in.Role == store.Main && name == publication.MainSlot {
+		var oldest *time.Time
+		if err := in.conn.QueryRow(ctx, "SELECT min(at) FROM walpipe.beat WHERE position > $1::text::pg_lsn", found.Confirmed.String()).Scan(&oldest); err != nil {
+			return err
+		}
+		lag := in.age(*cmp.Or(oldest, &in.Now))
+		if slot.Lag = lag.Seconds(); lag > in.Hold+in.MaxLag {
+			in.problem("natspub is stalled or missing: see its log, and the broker", "slot %s has not been acknowledged for %s", name, lag.Round(time.Second))
+		}
+	}
+	in.Slots = append(in.Slots, slot)
+	problems, err := publication.Problems(ctx, in.conn, name)
+	for _, problem := range problems {
+		in.fail(problem, "")
+	}
+	return err
+}
+
+func behind(end, position format.LSN) uint64 { return uint64(end - min(position, end)) }
+
+// Worker is what main knows of one, mostly from its last report.
+type Worker struct {
+	Name        string    `json:"name"`
+	LastContact time.Time `json:"last_contact"`
+	// Lag is how far behind main it was then, and LagBytes how far that position is behind main now.
+	Lag           float64 `json:"lag"`
+	LagBytes      uint64  `json:"lag_bytes"`
+	SchemaVersion int64   `json:"schema_version"`
+	// Integrity is "matches", "differs" or "unverified".
+	Integrity string `json:"integrity"`
+	Parked    int64  `json:"parked"`
+	Suspended string `json:"suspended,omitzero"`
+	// RetentionLeft is how long until the stream drops what that position needs. It is known only with a broker.
+	RetentionLeft *float64 `json:"retention_left,omitzero"`
+}
+
+func (in *inspector) inspectWorkers(ctx context.Context) error {
+	records, err := store.Workers(ctx, in.conn)
+	for _, record := range records {
+		in.Workers = append(in.Workers, in.inspectWorker(record))
+	}
+	return err
+}
+
+func (in *inspector) inspectWorker(record store.WorkerRecord) Worker {
+	w := Worker{Name: record.Name, LastContact: record.HeardAt.UTC(), Integrity: "unverified", Parked: record.Parked, Suspended: cmp.Or(record.Fork, record.Gap)}
+	if silence := in.age(record.HeardAt); silence > in.MaxSilence {
+		in.problem("see docs/runbook.md, A shop is offline; if it is gone for good, `schemactl retire "+w.Name+"`", "worker %s has been silent for %s", w.Name, silence.Round(time.Second))
+	}
+	if record.Fork != "" {
+		in.problem("docs/runbook.md, A worker has forked", "worker %s has forked: %s", w.Name, record.Fork)
+	} else if record.Gap != "" {
+		in.problem("its outboxrelay heals this by sending again; if that does not, see docs/runbook.md, Main has failed over", "worker %s is suspended: %s", w.Name, record.Gap)
+	}
+	var integrity verify.Integrity
+	if json.Unmarshal(record.Integrity, &integrity) == nil {
+		if w.Integrity = "matches"; !integrity.Matches() {
+			w.Integrity = "differs"
+			in.problem(repairHint, "the last verify found that worker %s differs from main", w.Name)
+		}
+	}
+	var report store.Status
+	if json.Unmarshal(record.Report, &report) != nil || len(report.Origins) == 0 {
+		return w
+	}
+	applied := report.Origins[0]
+	// A relay that runs on while the worker's pgapply has stopped sends no new report, so the old one is judged by its own age too.
+	committed := cmp.Or(applied.CommittedAt, applied.AppliedAt)
+	lag := max(report.Now.Sub(committed), 0).Round(time.Millisecond)
+	w.Lag, w.LagBytes, w.SchemaVersion = lag.Seconds(), behind(in.walEnd, applied.Position), report.SchemaVersion
+	if stale := in.age(report.Now) > in.MaxSilence && in.age(record.HeardAt) <= in.MaxSilence; stale || lag > in.MaxLag {
+		in.problem("run `schemactl status` there; its `natssub | pgapply` is stopped or slow", "worker %s was last known to be at a transaction that is now %s old",
+			w.Name, in.age(committed).Round(time.Second))
+	}
+	if left := in.retention - in.age(committed); in.retention > 0 {
+		if w.RetentionLeft = new(max(left, 0).Seconds()); left < in.retention/4 {
+			in.problem("bring it back, or raise natspub's --max-age; after that it must be rebuilt", "the stream keeps what worker %s needs for only %s more", w.Name, max(left, 0).Round(time.Second))
+		}
+	}
+	return w
+}

@@ -1,0 +1,169 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/fleet"
+	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/progress"
+	"github.com/walpipe/walpipe/internal/publication"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+// Run is one comparison, as main sees it.
+type Run struct {
+	Name string
+	// Only, if set, is the origin of the one worker to ask.
+	Only   string
+	Filter pattern.Filter
+	// Patience is how long to try for a moment in which a table has no writer.
+	Patience time.Duration
+
+	ranges map[pattern.Name]Ranges
+}
+
+// Ask puts the checksums of every replicated table in the stream, and has the workers report.
+func (r *Run) Ask(ctx context.Context, conn *pgx.Conn) error {
+	conclusion := Conclude{Run: r.Name, Only: r.Only}
+	err := r.askTables(ctx, conn, &conclusion)
+	if err != nil {
+		conclusion.Failure = err.Error()
+	}
+	if err == nil || r.Only != "" { // a worker that asked is waiting
+		err = cmp.Or(err, store.Send(ctx, conn, conclusion))
+	}
+	return err
+}
+
+func (r *Run) askTables(ctx context.Context, conn *pgx.Conn, conclusion *Conclude) error {
+	if err := store.Lock(ctx, conn, true); err != nil {
+		return err
+	}
+	defer func() { _ = store.Unlock(ctx, conn) }() // or the connection's end does it
+	routes, err := store.Routes(ctx, conn)
+	if err != nil {
+		return err
+	}
+	tables, err := publication.Tables(ctx, conn)
+	if err := cmp.Or(err, publication.Choice{Filter: r.Filter}.CheckPatterns(tables)); err != nil {
+		return err
+	}
+	scanner, err := postgres.Connect(ctx, conn.Config())
+	if err != nil {
+		return err
+	}
+	defer postgres.Close(scanner.PgConn())
+	meter := progress.Start("verify", "tables", int64(len(routes)))
+	defer meter.Stop()
+	r.ranges = map[pattern.Name]Ranges{}
+	for _, t := range tables {
+		if _, replicated := routes[t.Name]; replicated && r.Filter.Match(t.Names()...) {
+			meter.Label(t.String())
+			if err := r.askTable(ctx, conn, scanner, t.Name); err != nil {
+				return fmt.Errorf("take the checksums of %s: %w", t, err)
+			}
+			meter.Add(1)
+			conclusion.Tables = append(conclusion.Tables, t.Name)
+		}
+	}
+	return nil
+}
+
+// askTable holds the table still for only as long as it takes to open a snapshot and to mark that place in the stream.
+func (r *Run) askTable(ctx context.Context, conn, scanner *pgx.Conn, name pattern.Name) (err error) {
+	command := Checksum{Run: r.Name, Only: r.Only, Encoding: conn.PgConn().ParameterStatus("server_encoding")}
+	if command.Ranges, err = divide(ctx, conn, name); err != nil {
+		return err
+	}
+	r.ranges[name] = command.Ranges
+	if err := r.inAGap(ctx, conn, func() error {
+		// The scanner's lock comes first: behind ours, a waiting ALTER TABLE would block it for ever.
+		if _, err := scanner.Exec(ctx, "ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "+scanning+"; LOCK ONLY "+postgres.Table(name)+" IN ACCESS SHARE MODE"); err != nil {
+			return err
+		}
+		relation, err := fleet.LockAgainstWrites(ctx, conn, name)
+		if err != nil {
+			return err
+		}
+		command.Columns = nil
+		for _, column := range relation.Columns {
+			command.Columns = append(command.Columns, column.Name)
+		}
+		if _, err := scanner.Exec(ctx, "SELECT"); err != nil {
+			return err
+		}
+		return store.Send(ctx, conn, command)
+	}); err != nil {
+		return err
+	}
+	expect := Expect{Run: r.Name, Name: name}
+	if expect.Sums, err = command.take(ctx, scanner); err != nil {
+		return err
+	}
+	if _, err := scanner.Exec(ctx, "COMMIT"); err != nil {
+		return err
+	}
+	return store.Send(ctx, conn, expect)
+}
+
+// inAGap runs a transaction that keeps writers waiting for a tenth of a second at most, and then makes way for them.
+func (r *Run) inAGap(ctx context.Context, conn *pgx.Conn, work func() error) error {
+	for deadline := time.Now().Add(r.Patience); ; time.Sleep(500 * time.Millisecond) {
+		err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = '100ms'"}, func(pgx.Tx) error { return work() })
+		if postgres.Code(err) != postgres.LockNotAvailable {
+			return err
+		} else if time.Now().After(deadline) {
+			return fault.Fixf("try again when it has ended, or raise --timeout", "a long transaction is writing to the table")
+		}
+	}
+}
+
+// Repair sends the ranges that the results name, and returns how many rows that was.
+func (r *Run) Repair(ctx context.Context, conn *pgx.Conn, results []Result) (rows int64, err error) {
+	clears := map[pattern.Name]*Clear{}
+	for _, result := range results {
+		for _, f := range result.Findings {
+			ranges, known := r.ranges[f.name()]
+			if f.Error != "" || !known || f.Number < 0 || f.Number > len(ranges.Bounds) {
+				continue
+			}
+			c := cmp.Or(clears[f.name()], &Clear{Ranges: ranges})
+			clears[f.name()], c.Numbers, c.Origins = c, append(c.Numbers, f.Number), append(c.Origins, result.Origin)
+		}
+	}
+	for name := range maps.Keys(clears) {
+		c := clears[name]
+		slices.Sort(c.Numbers)
+		c.Numbers, c.Origins = slices.Compact(c.Numbers), slices.Compact(c.Origins)
+		var sent int64
+		if err := r.inAGap(ctx, conn, func() (err error) {
+			sent, err = c.send(ctx, conn)
+			return err
+		}); err != nil {
+			return rows, fmt.Errorf("repair %s: %w", name, err)
+		}
+		rows += sent
+	}
+	return rows, nil
+}
+
+func (c *Clear) send(ctx context.Context, conn *pgx.Conn) (int64, error) {
+	if len(c.Bounds) == 0 { // perhaps keyless, and then the other workers would get each row twice
+		return fleet.Resend(ctx, conn, c.Name)
+	}
+	relation, err := fleet.LockAgainstWrites(ctx, conn, c.Name)
+	if err := cmp.Or(err, store.Send(ctx, conn, *c)); err != nil {
+		return 0, err
+	}
+	return fleet.SendRecords(ctx, conn, format.Insert, relation, "ONLY "+postgres.Table(c.Name)+" t WHERE "+c.Within(c.Numbers), nil)
+}
