@@ -134,6 +134,9 @@ func (s *Stamp) append(dst []byte) []byte {
 	if s.Batch != "" {
 		dst = appendLSN(appendText(appendText(dst, `,"batch":`, s.Batch), `,"prev_batch":`, s.PrevBatch), `,"seen":`, s.Seen)
 	}
+	if s.Migration != 0 {
+		dst = strconv.AppendUint(append(dst, `,"migration":`...), uint64(s.Migration), 10)
+	}
 	if s.Snapshot {
 		dst = append(dst, `,"snapshot":true`...)
 	}

@@ -92,6 +92,9 @@ func (s *scanner) readStamp(stamp *Stamp) {
 	if s.skip(`,"seen":`) {
 		stamp.Seen = s.lsn()
 	}
+	if s.skip(`,"migration":`) {
+		stamp.Migration = s.uint32()
+	}
 }
 
 func (s *scanner) change(line *Line) {

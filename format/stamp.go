@@ -23,6 +23,8 @@ type Stamp struct {
 	PrevBatch string `json:"prev_batch,omitzero"`
 	// Seen is the last position that main had answered when the worker wrote.
 	Seen LSN `json:"seen,omitzero"`
+	// Migration counts the migrations that it had run by then.
+	Migration uint32 `json:"migration,omitzero"`
 }
 
 // Follows is the one rule of every sink. For a sink that holds held, it returns true

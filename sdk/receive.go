@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -24,10 +25,12 @@ type Cursor string
 type Broker = broker.Flags
 
 // Receive calls handle with the events of each transaction after a cursor, in order, until ctx ends or handle fails.
-// Storing the cursor together with the events' effects handles each exactly once. A fleet's events, from main and
+// Storing the cursor together with the events' effects handles each exactly once. In quiet times
+// handle is called once a minute with no events, so that the stored cursor does not fall out of the stream.
+// A fleet's events, from main and
 // from workers, are all on main's stream. Lost connections are retried; a gap is an error.
 func Receive(ctx context.Context, from Broker, stream string, after Cursor, handle func(events []Event, next Cursor) error) error {
-	r := &receiver{ledger: format.Ledger{}, handle: handle}
+	r := &receiver{ledger: format.Ledger{}, handle: handle, handled: time.Now()}
 	if after != "" {
 		if err := json.Unmarshal([]byte(after), &r.ledger); err != nil {
 			return fmt.Errorf("read the cursor: %w", err)
@@ -58,6 +61,7 @@ type receiver struct {
 	handle  func([]Event, Cursor) error
 	pending []Event // of the transaction that has not ended yet
 	failed  error
+	handled time.Time
 }
 
 func (r *receiver) Deliver(_ context.Context, batch *pipe.Batch[*events]) (pipe.Report, error) {
@@ -70,7 +74,8 @@ func (r *receiver) Deliver(_ context.Context, batch *pipe.Batch[*events]) (pipe.
 			continue
 		}
 		taken, err := r.ledger.Admit(t.Stamp)
-		if taken && len(events) > 0 {
+		if taken && (len(events) > 0 || time.Since(r.handled) > time.Minute) {
+			r.handled = time.Now()
 			cursor, _ := json.Marshal(r.ledger, json.Deterministic(true)) // stamps are valid text
 			err = r.handle(events, Cursor(cursor))
 		}

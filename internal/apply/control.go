@@ -65,7 +65,7 @@ func (w *writer) alignOutbox(ctx context.Context) error {
 	if w.forgetTables(); w.node.Role != store.Worker {
 		return nil
 	}
-	return outbox.Align(ctx, w.conn, w.node)
+	return outbox.Align(ctx, w.conn, w.node, false)
 }
 
 // control takes a run of changes to one of walpipe's shared tables.
@@ -102,6 +102,9 @@ func (w *writer) control(ctx context.Context, changes []change) error {
 	for _, c := range changes {
 		if id, _ := strconv.Atoi(w.batch.field(c, "id")); c.shape.action == format.Insert {
 			if _, err := w.migration(ctx, id); err != nil {
+				return err
+			}
+			if _, err := w.conn.Exec(ctx, "DISCARD TEMP"); err != nil { // the last one's temporary tables
 				return err
 			}
 		}

@@ -18,6 +18,7 @@ import (
 func (a *applier) Deliver(ctx context.Context, next *pipe.Batch[*batch]) (_ pipe.Report, err error) {
 	a.batch, a.backlog, a.committed = next.Lines, next.Full && time.Since(a.lastFlush) < 2*time.Second, format.Ledger{}
 	transactions := next.Transactions
+	a.lockTimeouts = 0
 	a.newest, a.newestAt = transactions[len(transactions)-1].Stamp, format.ParseTimestamp(next.Timestamp)
 	if transactions[0].Continued {
 		if err = a.continueLarge(ctx, transactions[0]); err != nil {
@@ -33,11 +34,15 @@ func (a *applier) Deliver(ctx context.Context, next *pipe.Batch[*batch]) (_ pipe
 
 // applyOrBisect commits all that comes before the first transaction that fails.
 func (a *applier) applyOrBisect(ctx context.Context, transactions []pipe.Transaction) error {
-	err := fault.Retry(ctx, transient, func() error {
+	err := fault.Retry(ctx, func(err error) bool { return transient(err) && !a.blockedWorker(err, transactions) }, func() error {
 		if err := a.connect(ctx); err != nil {
 			return err
 		}
-		return a.apply(ctx, transactions)
+		err := a.apply(ctx, transactions)
+		if postgres.Code(err) == postgres.LockNotAvailable {
+			a.lockTimeouts++
+		}
+		return err
 	})
 	if err == nil || a.conn == nil || a.conn.IsClosed() {
 		return err
@@ -46,6 +51,12 @@ func (a *applier) applyOrBisect(ctx context.Context, transactions []pipe.Transac
 	}
 	first, half := transactions[0], len(transactions)/2
 	if half == 0 {
+		if a.blockedWorker(err, transactions) {
+			slog.Warn("a worker's transaction waits for a lock on main; it is left for the worker to send again, so that the others go on",
+				"origin", first.Stamp.Origin, "cause", a.describeFailure(err, ""))
+			a.open, a.suspensions[first.Stamp.Origin] = nil, "a lock on main was not free"
+			return nil
+		}
 		if a.doom(first, err) {
 			return a.applyOrBisect(ctx, transactions)
 		}
@@ -60,6 +71,14 @@ func (a *applier) applyOrBisect(ctx context.Context, transactions []pipe.Transac
 		return err
 	}
 	return a.applyOrBisect(ctx, transactions[half:])
+}
+
+// blockedWorker reports whether workers' transactions have waited for a lock several times over.
+func (a *applier) blockedWorker(err error, transactions []pipe.Transaction) bool {
+	if postgres.Code(err) != postgres.LockNotAvailable || !a.fromWorkers() || transactions[0].Stamp.Batch == "" {
+		return false
+	}
+	return a.lockTimeouts >= 3
 }
 
 func transient(err error) bool {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/walpipe/walpipe/internal/fleet"
 	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/postgres"
 )
 
 // keepHouse is main's work between batches: it answers requests to verify, sends the stale tables, and forgets old batches.
@@ -21,10 +22,13 @@ func (a *applier) keepHouse(ctx context.Context) error {
 		names, err := pgx.CollectRows(rows, pgx.RowToStructByPos[pattern.Name])
 		for _, name := range names {
 			if err == nil {
-				err = fleet.Briefly(ctx, a.conn, func() error { return a.sendStale(ctx, name) })
+				err = postgres.Atomically(ctx, a.conn, func() error { return a.sendStale(ctx, name) })
 			}
 		}
-		if err != nil {
+		if postgres.Code(err) == postgres.LockNotAvailable { // later, rather than hold up the workers
+			a.sentStale = time.Now()
+			return nil
+		} else if err != nil {
 			return err
 		}
 		if a.parkedSince = false; len(names) > 0 {
@@ -45,7 +49,8 @@ func (a *applier) keepHouse(ctx context.Context) error {
 func (a *applier) sendStale(ctx context.Context, name pattern.Name) error {
 	var replicated bool
 	err := a.conn.QueryRow(ctx, `WITH done AS (DELETE FROM walpipe.stale WHERE schema_name = $1 AND table_name = $2)
-		SELECT EXISTS (SELECT FROM walpipe.topology WHERE schema_name = $1 AND table_name = $2)`, name.Schema, name.Table).Scan(&replicated)
+		SELECT EXISTS (SELECT FROM walpipe.topology WHERE schema_name = $1 AND table_name = $2), set_config('lock_timeout', '300ms', true)`,
+		name.Schema, name.Table).Scan(&replicated, nil)
 	if err == nil && replicated {
 		slog.Info("sending a table again, since a parked transaction wrote it under another name or key", "table", name.String())
 		_, err = fleet.Resend(ctx, a.conn, name)

@@ -15,6 +15,8 @@ import (
 	"github.com/walpipe/walpipe/internal/store"
 )
 
+const notAWorker = "its lines do not come from a worker's outbox"
+
 // batchKey names a claim of a worker's outbox.
 type batchKey struct{ origin, batch string }
 
@@ -77,7 +79,7 @@ func (a *applier) judgeWorker(tx *targetTransaction, stamp format.Stamp) verdict
 	cause := a.doomed[doomedKey{key, stamp.Position}]
 	switch {
 	case stamp.Batch == "" || stamp.Prev != stamp.Position-1 || stamp.Position > math.MaxInt64:
-		state.gap = "its lines do not come from a worker's outbox"
+		state.gap = notAWorker
 		return suspended
 	case stamp.Position <= max(ws.taken[key], state.forgotten):
 		return alreadyHeld

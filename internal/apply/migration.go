@@ -6,11 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/outbox"
+	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/sqlscript"
 	"github.com/walpipe/walpipe/internal/store"
@@ -49,11 +53,13 @@ func (w *writer) step(ctx context.Context, step store.Step) error {
 	}
 	sql, settings := m.SQL[step.From:step.To], sqlscript.Settings(step.Settings)
 	delete(settings, "session_replication_role")
-	if w.forgetTables(); step.Alone {
-		err = w.runAlone(ctx, sql, settings, step.Indexes)
-	} else {
-		_, err = settings.Run(ctx, w.conn, sql)
+	run := func(sql string) error { return w.runUndoably(ctx, sql, settings) }
+	if step.Alone {
+		run = func(sql string) error { return w.runAlone(ctx, sql, settings, step.Indexes) }
 	}
+	w.forgetTables()
+	err = w.makeWay(ctx, run(sql), sql, step.Alone, run)
+	w.forgetTables()
 	if err == nil {
 		slog.Info("ran a statement of a migration", "migration", m.String(), "line", 1+strings.Count(m.SQL[:step.From], "\n"))
 	}
@@ -63,6 +69,53 @@ func (w *writer) step(ctx context.Context, step store.Step) error {
 	return fault.Fix(fmt.Errorf("migration %s failed here: %w%s\nstatement: %.2000s", m, err, postgres.Detail(err), sql),
 		"none of it has taken effect; remove the cause in this database and start again")
 }
+
+func (w *writer) runUndoably(ctx context.Context, sql string, settings sqlscript.Settings) error {
+	if _, err := w.conn.Exec(ctx, "SAVEPOINT step"); err != nil {
+		return err
+	}
+	end := "RELEASE step"
+	_, err := settings.Run(ctx, w.conn, sql)
+	if err != nil {
+		end = "ROLLBACK TO step; " + end
+	}
+	return cmp.Or(err, w.conn.PgConn().Exec(ctx, end).Close())
+}
+
+// makeWay deals with a statement that main's rows have passed, and the worker's fail. The worker may lack the
+// rows that a foreign key points to. And its pending rows have missed what the migration did to main's; waiting
+// would not help, since main's word on them comes after this. They leave the table until then, and stay in the outbox.
+func (w *writer) makeWay(ctx context.Context, failure error, sql string, alone bool, run func(string) error) error {
+	const foreignKeyViolation = "23503"
+	code := postgres.Code(failure)
+	if w.node.Role != store.Worker || !strings.HasPrefix(code, "22") && !strings.HasPrefix(code, "23") {
+		return failure
+	}
+	if code == foreignKeyViolation && (validatesOnly.MatchString(sql) || run(sql+"\nNOT VALID") == nil) {
+		slog.Warn("a foreign key of a migration is left NOT VALID here", "cause", failure)
+		return nil
+	}
+	conn := w.conn
+	if alone { // which sees only what is committed
+		var err error
+		if conn, err = postgres.Connect(ctx, w.target); err != nil {
+			return err
+		}
+		defer postgres.Close(conn.PgConn())
+		if err := conn.PgConn().Exec(ctx, session).Close(); err != nil {
+			return err
+		}
+	}
+	server, _ := errors.AsType[*pgconn.PgError](failure)
+	removed, err := outbox.RemovePendingRows(ctx, conn, pattern.Name{Schema: server.SchemaName, Table: server.TableName})
+	if err != nil || removed == 0 {
+		return cmp.Or(err, failure)
+	}
+	slog.Warn("rows that await main's receipt do not fit a migration; they are out of their tables until it comes", "rows", removed, "cause", failure)
+	return run(sql)
+}
+
+var validatesOnly = regexp.MustCompile(`(?is)^ALTER\s+TABLE\s[^,]*\sVALIDATE\s+CONSTRAINT\s[^,]*$`)
 
 // runAlone uses a connection of its own. It may have been cut short before, so it first looks at what is there.
 func (w *writer) runAlone(ctx context.Context, sql string, settings sqlscript.Settings, wanted map[string]string) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -42,8 +43,9 @@ func isDataFault(err error) bool {
 func (a *applier) park(ctx context.Context, t pipe.Transaction) error {
 	tx, changes := a.open, a.batch.changes[t.From:t.To]
 	if !t.Continued {
-		if err := a.conn.QueryRow(ctx, "INSERT INTO walpipe.parked (origin, position, cause) VALUES ($1, $2, $3) RETURNING id",
-			t.Stamp.Origin, int64(t.Stamp.Position), tx.cause).Scan(&tx.parked); err != nil {
+		if err := a.conn.QueryRow(ctx, `INSERT INTO walpipe.parked (origin, position, cause, builds_on)
+			VALUES ($1, $2, $3, array(SELECT position FROM walpipe.parked WHERE $4 AND origin = $1 AND position = $2::int8 - 1)) RETURNING id`,
+			t.Stamp.Origin, int64(t.Stamp.Position), tx.cause, tx.workers.states[t.Stamp.Origin].fork != "").Scan(&tx.parked); err != nil {
 			return err
 		}
 	}
@@ -72,6 +74,7 @@ var errNoKey = errors.New("the line does not give the table's key")
 // correctOrDefer leaves the whole table to be sent if a migration has renamed it or changed its key since the worker wrote.
 func (a *applier) correctOrDefer(ctx context.Context, stamp format.Stamp, name pattern.Name, changes []change) error {
 	route, replicated := a.routing.Routes[name]
+	replicated = replicated && int(stamp.Migration) >= route.KeySince
 	if replicated {
 		if _, err := a.conn.Exec(ctx, "SAVEPOINT correction"); err != nil {
 			return err
@@ -104,6 +107,7 @@ func (a *applier) correct(ctx context.Context, stamp format.Stamp, name pattern.
 	for i, v := range key {
 		names[i] = v.Name
 	}
+	var referenced []int64
 	columns, inserted := make([][]string, len(key)), map[int64]bool{}
 	for _, c := range changes {
 		rows := slices.DeleteFunc([][]value{a.batch.lineValues(c, names, false), a.batch.lineValues(c, names, true)}, func(v []value) bool { return v == nil })
@@ -115,13 +119,19 @@ func (a *applier) correct(ctx context.Context, stamp format.Stamp, name pattern.
 				columns[i] = append(columns[i], string(a.batch.input(key[i].column, v)))
 			}
 		}
-		own, _ := a.batch.keyHashes(t, c)
+		own, parents := a.batch.keyHashes(t, c)
+		referenced = append(referenced, parents...)
 		for k := 1; k < len(t.Keys) && c.shape.action == format.Insert; k++ { // children may refer to it by another key
 			own = a.batch.appendHash(own, t.Root, t.keyNames(k), c, t.keyNames(k), false)
 		}
 		for _, hash := range own {
 			inserted[hash] = inserted[hash] || c.shape.action == format.Insert
 		}
+	}
+	if _, err := a.conn.Exec(ctx, `UPDATE walpipe.parked SET builds_on = builds_on || array(SELECT DISTINCT position FROM walpipe.parked_key
+		WHERE origin = $2 AND position > $3 AND position < $4 AND (key = ANY ($5) OR inserted AND key = ANY ($6))) WHERE id = $1`,
+		a.open.parked, stamp.Origin, int64(stamp.Seen), int64(stamp.Position), slices.Collect(maps.Keys(inserted)), referenced); err != nil {
+		return err
 	}
 	if a.open.workers.states[stamp.Origin].fork != "" { // its twin has not seen these writes, and cannot build on them
 		clear(inserted)

@@ -3,13 +3,13 @@ package apply
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/outbox"
 )
 
 // A key is pending on a worker while it has a write in the outbox. Main's changes to it are passed over, so that the
@@ -77,12 +77,6 @@ func (w *writer) splitMoves(changes []change) []change {
 	return split
 }
 
-// isPending is the condition that a key, as text, has a write in the outbox.
-func isPending(t *table, key string) string {
-	return fmt.Sprintf(`(EXISTS (SELECT FROM walpipe.outbox WHERE relation = %d::oid AND key = %s OFFSET 0)
-		OR EXISTS (SELECT FROM walpipe.outbox WHERE relation = %[1]d::oid AND old_key = %[2]s OFFSET 0))`, t.OID, key)
-}
-
 // findPending returns the indexes of the changes whose key is pending.
 func (w *writer) findPending(ctx context.Context, changes []change) (map[int]bool, error) {
 	byTable := map[uint32][]int{}
@@ -110,7 +104,7 @@ func (w *writer) findPending(ctx context.Context, changes []change) (map[int]boo
 			}
 		}
 		s := &statement{table: first.table, set: true, numbers: map[int]int{}}
-		condition := isPending(first.table, "ROW("+join(first.table.keySlots(first.key), ", ", s.value)+")::text")
+		condition := outbox.IsPending(first.table.OID, "ROW("+join(first.table.keySlots(first.key), ", ", s.value)+")::text")
 		queries.Queue("SELECT n - 1 FROM "+s.rows()+" WHERE "+condition, w.batch.arrays(s, keys)...).Query(func(rows pgx.Rows) error {
 			var n int
 			_, err := pgx.ForEachRow(rows, []any{&n}, func() error { pending[indexes[n]] = true; return nil })
@@ -127,7 +121,7 @@ func (w *writer) deleteAroundPending(ctx context.Context, blame change, t *table
 		if err := w.queue(ctx, expectation{change: blame}, "LOCK "+t.only()+" IN EXCLUSIVE MODE"); err != nil {
 			return err
 		}
-		condition += " AND NOT " + isPending(t, "ROW("+join(t.keySlots(0), ", ", storedValue)+")::text")
+		condition += " AND NOT " + outbox.IsPending(t.OID, "ROW("+join(t.keySlots(0), ", ", storedValue)+")::text")
 	}
 	return w.queue(ctx, expectation{change: blame}, "DELETE FROM "+t.only()+" t WHERE "+condition)
 }

@@ -70,7 +70,11 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	for origin, cause := range a.suspensions {
-		return fault.Fixf("a worker keeps them, and its outboxrelay sends them again", "the input has ended, and transactions of %s were not taken: %s", origin, cause)
+		err := fmt.Errorf("the input has ended, and transactions of %s were not taken: %s", origin, cause)
+		if cause == notAWorker {
+			return fault.Fix(err, "main takes only outboxrelay's lines, and an operator's with --no-position")
+		}
+		return fault.RestartAfter(err, "the worker keeps them; run its outboxrelay, and then this again")
 	}
 	return nil
 }
@@ -95,6 +99,7 @@ type applier struct {
 	// On main: the causes of transactions that are yet to be parked, and of the suspensions that have been logged.
 	doomed            map[doomedKey]string
 	suspensions       map[string]string
+	lockTimeouts      int // in this batch
 	parkedSince       bool
 	sentStale, forgot time.Time
 

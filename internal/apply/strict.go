@@ -39,7 +39,7 @@ func (a *applier) checkWorkers(ctx context.Context, transactions []pipe.Transact
 				continue
 			}
 			if c.shape != checked {
-				if err := a.checkRights(ctx, c.shape, nodeOf(t.Stamp.Origin)); err != nil {
+				if err := a.checkRights(ctx, c.shape, t.Stamp); err != nil {
 					return &rowError{c, err}
 				}
 				checked = c.shape
@@ -67,9 +67,12 @@ func (a *applier) checkWorkers(ctx context.Context, transactions []pipe.Transact
 	return cmp.Or[error](err, &rowError{suspect.changes[n], fmt.Errorf("it builds on the worker's parked transaction at %s", position)})
 }
 
-func (a *applier) checkRights(ctx context.Context, s *shape, node string) error {
-	if route := a.routing.Routes[s.name]; !route.Writable || !route.Reaches(node) || s.action == format.Truncate {
+func (a *applier) checkRights(ctx context.Context, s *shape, stamp format.Stamp) error {
+	switch route, node := a.routing.Routes[s.name], nodeOf(stamp.Origin); {
+	case !route.Writable || !route.Reaches(node) || s.action == format.Truncate:
 		return fmt.Errorf("the topology does not let worker %s do that", node)
+	case int(stamp.Migration) < route.ColumnsSince:
+		return errors.New("the worker wrote it before a migration that has renamed, retyped or dropped a column of the table, or renamed the table")
 	}
 	bound, err := a.bind(ctx, s)
 	if err == nil && bound.key != 0 && s.action != format.Insert {

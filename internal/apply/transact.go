@@ -145,7 +145,7 @@ func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) e
 		tx.workers.save(&queries)
 	}
 	if id := a.config.Unpark; id != 0 {
-		if err := parked.Discard(ctx, a.conn, id); err != nil {
+		if err := parked.Applied(ctx, a.conn, id); err != nil {
 			return err
 		}
 	}

@@ -72,6 +72,10 @@ func (m *Main) Align(ctx context.Context, interim bool) (*Alignment, error) {
 	for _, route := range stored {
 		byOID[route.MainOID] = route
 	}
+	layouts, err := readLayouts(ctx, m.conn)
+	if err != nil {
+		return nil, err
+	}
 	a := &Alignment{Plan: plan}
 	for _, t := range plan.MadeFull {
 		a.Changes = append(a.Changes, fmt.Sprintf("set REPLICA IDENTITY FULL on %s", t))
@@ -82,7 +86,7 @@ func (m *Main) Align(ctx context.Context, interim bool) (*Alignment, error) {
 			route := store.Route{Name: t.Name, MainOID: t.OID, Writable: t.Rule.Writable, Nodes: t.Rule.Nodes}
 			old, known := byOID[t.OID]
 			a.compare(t, route, old, known, interim)
-			if !sameRoute(stored[t.Name], route) {
+			if layouts.date(&route, stored[t.Name]) || !sameRoute(stored[t.Name], route) {
 				store.SaveRoute(&queries, route)
 			}
 			delete(stored, t.Name)

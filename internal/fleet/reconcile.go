@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/publication"
 	"github.com/walpipe/walpipe/internal/store"
 )
@@ -60,6 +61,10 @@ func reconcileTables(ctx context.Context, conn *pgx.Conn, rules []publication.Ru
 		return nil, err
 	}
 	if m == nil {
+		var undelivered bool
+		if err := conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM walpipe.outbox)").Scan(&undelivered); err != nil || undelivered {
+			return nil, cmp.Or(err, fault.Fixf("let outboxrelay deliver them first", "the outbox holds events, and a main has no outbox"))
+		}
 		m, changes = &Main{conn: conn}, append(changes, "make this database a main")
 		if err := store.SaveNode(ctx, conn, store.Node{Role: store.Main}); err != nil {
 			return nil, err

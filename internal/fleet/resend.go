@@ -39,7 +39,10 @@ func Resend(ctx context.Context, conn *pgx.Conn, name pattern.Name) (rows int64,
 // LockAgainstWrites describes a table, which then stays as it is until the transaction ends.
 func LockAgainstWrites(ctx context.Context, conn *pgx.Conn, name pattern.Name) (pgoutput.Relation, error) {
 	relation := pgoutput.Relation{Schema: name.Schema, Table: name.Table}
-	if _, err := conn.Exec(ctx, "LOCK ONLY "+postgres.Table(name)+" IN SHARE MODE"); err != nil {
+	// The first lock keeps no writer waiting, and is given the time that it takes autovacuum to make way.
+	if _, err := conn.Exec(ctx, fmt.Sprintf(`SELECT set_config('walpipe.lock_timeout', current_setting('lock_timeout'), true); SET LOCAL lock_timeout = '3s';
+		LOCK ONLY %s IN SHARE UPDATE EXCLUSIVE MODE; SELECT set_config('lock_timeout', current_setting('walpipe.lock_timeout'), true);
+		LOCK ONLY %[1]s IN SHARE MODE`, postgres.Table(name))); err != nil {
 		return relation, err
 	}
 	rows, _ := conn.Query(ctx, `SELECT attname, false, atttypid, atttypmod FROM pg_attribute

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/store"
@@ -31,7 +35,7 @@ func (r *runner) runAlone(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		if step.Alone, step.Indexes = true, changedIndexes(before, after); !onlySets(statements[0]) {
+		if step.Alone, step.Indexes = true, r.changedIndexes(before, after); !onlySets(statements[0]) {
 			steps = append(steps, step)
 		}
 		before = after
@@ -46,7 +50,7 @@ func (r *runner) runAlone(ctx context.Context) (err error) {
 	})
 }
 
-func changedIndexes(before, after map[string]string) map[string]string {
+func (r *runner) changedIndexes(before, after map[string]string) map[string]string {
 	changed := map[string]string{}
 	for name := range before {
 		if _, kept := after[name]; !kept {
@@ -58,7 +62,20 @@ func changedIndexes(before, after map[string]string) map[string]string {
 			changed[name] = definition
 		}
 	}
+	maps.DeleteFunc(changed, func(name, _ string) bool { return !r.mayHaveMade(name) })
 	return changed
+}
+
+var (
+	unnamedIndex = regexp.MustCompile(`(?i)CONCURRENTLY\s+ON\s+(?:ONLY\s+)?(?:\S+\.)?"?([^\s"(]+)`)
+	reindexed    = regexp.MustCompile(`_cc(new|old)\d*$`)
+)
+
+// mayHaveMade tells the migration's own indexes from those that another session makes or drops meanwhile.
+func (r *runner) mayHaveMade(index string) bool {
+	sql, name := strings.ToLower(r.sql), strings.ToLower(strings.Trim(index[strings.LastIndex(index, ".")+1:], `"`))
+	return strings.Contains(sql, name) || strings.Contains(sql, "reindex") && reindexed.MatchString(name) ||
+		slices.ContainsFunc(unnamedIndex.FindAllStringSubmatch(sql, -1), func(on []string) bool { return strings.HasPrefix(name, on[1][:min(len(on[1]), 20)]) })
 }
 
 // dropNewIndexes takes back what a failed migration built, or half built. Its connection may be broken or have odd settings.
@@ -70,7 +87,7 @@ func (r *runner) dropNewIndexes(ctx context.Context, original map[string]string)
 	defer postgres.Close(conn.PgConn())
 	present, err := store.Indexes(ctx, conn)
 	for name := range present {
-		if _, old := original[name]; !old && err == nil {
+		if _, old := original[name]; !old && err == nil && r.mayHaveMade(name) {
 			_, err = conn.Exec(ctx, "DROP INDEX CONCURRENTLY "+name) // quoted by the server
 		}
 	}

@@ -116,7 +116,8 @@ func (m *Migrator) run(ctx context.Context, which *migration, s *script, down bo
 	}
 	m.log = append(m.log, record)
 	m.Done(record)
-	return nil
+	_, err = m.Conn.Exec(ctx, "DISCARD TEMP")
+	return err
 }
 
 // State is a migration's line in `migrate status`.

@@ -43,6 +43,8 @@ func parse(f file) (*script, error) {
 			return nil, refuse("a migration is one transaction, and cannot control it", "put each transaction in a migration of its own")
 		case statement.Is("COPY") && statement.Has("STDIN", "STDOUT"):
 			return nil, refuse("COPY has no client to talk to here", "use INSERT")
+		case s.alone && statement.Is("DROP") && len(slices.DeleteFunc(slices.Clone(statements), onlySets)) > 1:
+			return nil, refuse("this cannot be taken back if another statement of the file fails", "move it to a migration of its own")
 		case s.alone && !runsAlone(statement) && !onlySets(statement):
 			return nil, refuse("this statement shares its file with one that cannot run in a transaction", "move it to a migration of its own")
 		}

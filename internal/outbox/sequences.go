@@ -1,10 +1,12 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/binary"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -15,6 +17,9 @@ import (
 
 //go:embed sql/key_sequences.sql
 var keySequencesQuery string
+
+//go:embed sql/unwritable.sql
+var unwritableQuery string
 
 type keySequence struct {
 	// These are quoted for SQL.
@@ -65,11 +70,19 @@ func CheckWritable(ctx context.Context, conn *pgx.Conn, tables []*publication.Ta
 		}
 	}
 	sequences, err := keySequences(ctx, conn, oids)
+	var names, columns []string
 	for _, s := range sequences {
-		if !s.LargeEnough {
+		if names, columns = append(names, s.Sequence), append(columns, s.Table+"."+s.Column); !s.LargeEnough {
 			return fault.Fixf(fmt.Sprintf("in a migration: ALTER TABLE %s ALTER %s TYPE bigint; ALTER SEQUENCE %s AS bigint NO MAXVALUE", s.Table, s.Column, s.Sequence),
 				"workers are to write %s, but its key %s is too small to give each its own block of %s", s.Table, s.Column, s.Sequence)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	var problem, fix string
+	if err := conn.QueryRow(ctx, unwritableQuery, oids, names, columns).Scan(&problem, &fix); !errors.Is(err, pgx.ErrNoRows) {
+		return cmp.Or(err, fault.Fix(errors.New(problem), fix))
+	}
+	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/store"
@@ -18,6 +19,9 @@ import (
 
 //go:embed sql/layouts.sql
 var layoutsQuery string
+
+// Triggers fire in the order of their names, and a change is best recorded before any other trigger reacts to it.
+const writeTrigger, truncateTrigger = "!walpipe_write", "!walpipe_truncate"
 
 // Layout is what the records of one table mean. It is stored in walpipe.layout.
 type Layout struct {
@@ -49,7 +53,7 @@ func Tables(ctx context.Context, conn *pgx.Conn) ([]Table, error) {
 
 // Align gives a worker's tables the triggers that the topology calls for: one that records, on those
 // that it may write; one that refuses, on the other replicated ones. It changes only what differs.
-func Align(ctx context.Context, conn *pgx.Conn, node store.Node) error {
+func Align(ctx context.Context, conn *pgx.Conn, node store.Node, restoring bool) error {
 	routing, err := LoadRouting(ctx, conn, node)
 	if err != nil {
 		return err
@@ -62,13 +66,16 @@ func Align(ctx context.Context, conn *pgx.Conn, node store.Node) error {
 	for _, t := range tables {
 		wanted := map[string]string{}
 		if route, replicated := routing.Routes[t.Name]; replicated {
-			wanted["walpipe_write"], wanted["walpipe_truncate"] = "refuse", "refuse"
+			wanted[writeTrigger], wanted[truncateTrigger] = "refuse", "refuse"
 			if route.Writable && routing.Gets(t.Name) && len(t.Key) > 0 {
-				if wanted["walpipe_write"], err = recorder(ctx, conn, t); err != nil {
+				if wanted[writeTrigger], err = recorder(ctx, conn, t); err != nil {
 					return err
 				}
 				writable = append(writable, t.OID)
 			}
+		}
+		if err := checkNotLocal(ctx, conn, t, len(wanted) > 0, routing.Gets(t.Name) && !restoring); err != nil {
+			return err
 		}
 		if err := alignTriggers(ctx, conn, t, wanted); err != nil {
 			return fmt.Errorf("set up the triggers of %s: %w", t.Name, err)
@@ -89,17 +96,33 @@ const dropUnused = `DO $$ DECLARE unused int; BEGIN
 		DELETE FROM walpipe.layout WHERE id = unused;
 	END LOOP; END $$`
 
+// checkNotLocal keeps main's rows from replacing those that the worker wrote while a table was not replicated.
+func checkNotLocal(ctx context.Context, conn *pgx.Conn, t Table, replicated, getsRows bool) (err error) {
+	var local bool
+	switch {
+	case !replicated && len(t.Triggers) > 0:
+		_, err = conn.Exec(ctx, "INSERT INTO walpipe.once_replicated VALUES ($1::oid) ON CONFLICT DO NOTHING", t.OID)
+	case replicated && getsRows && len(t.Triggers) == 0: // a table that this transaction has made has a new type
+		err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM ONLY "+postgres.Table(t.Name)+`) AND NOT EXISTS (SELECT FROM walpipe.once_replicated WHERE relation = $1::oid)
+			AND (SELECT age(xmin) > 0 FROM pg_type WHERE typrelid = $1::oid)`, t.OID).Scan(&local)
+	}
+	if local {
+		return fault.Fixf("copy them elsewhere, empty the table, and start again", "%s joins the topology, and main's rows would replace those that this worker has written there", t.Name)
+	}
+	return err
+}
+
 func alignTriggers(ctx context.Context, conn *pgx.Conn, t Table, wanted map[string]string) error {
 	events := map[string]string{
-		"walpipe_write":    "AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW",
-		"walpipe_truncate": "BEFORE TRUNCATE ON %s",
+		writeTrigger:    "AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW",
+		truncateTrigger: "BEFORE TRUNCATE ON %s",
 	}
 	var statements []string
 	for name, event := range events {
 		if function, exists := t.Triggers[name]; exists && wanted[name] == "" {
-			statements = append(statements, "DROP TRIGGER "+name+" ON "+postgres.Table(t.Name))
+			statements = append(statements, "DROP TRIGGER "+postgres.Ident(name)+" ON "+postgres.Table(t.Name))
 		} else if function != wanted[name] {
-			statements = append(statements, "CREATE OR REPLACE TRIGGER "+name+" "+fmt.Sprintf(event, postgres.Table(t.Name))+" EXECUTE FUNCTION walpipe."+wanted[name]+"()")
+			statements = append(statements, "CREATE OR REPLACE TRIGGER "+postgres.Ident(name)+" "+fmt.Sprintf(event, postgres.Table(t.Name))+" EXECUTE FUNCTION walpipe."+wanted[name]+"()")
 		}
 	}
 	if len(statements) == 0 {
@@ -119,17 +142,26 @@ func recorder(ctx context.Context, conn *pgx.Conn, t Table) (string, error) {
 	if err != nil || !isNew {
 		return name, err
 	}
-	body := fmt.Sprintf(`BEGIN
+	insert := fmt.Sprintf("INSERT INTO walpipe.outbox (transaction, relation, layout, action, key, old_key, old, new, replaced, made) "+
+		"VALUES (coalesce(walpipe.ticket(), walpipe.new_ticket()), TG_RELID, %d,", id)
+	body := fmt.Sprintf(`DECLARE replaced tid;
+BEGIN
+	IF TG_OP <> 'INSERT' AND pg_trigger_depth() > 1 THEN
+		replaced := OLD.ctid;
+		PERFORM set_config('walpipe.nested', 'on', true);
+	END IF;
 	IF TG_OP = 'INSERT' THEN
-		%[1]s 'I', %[2]s, NULL, NULL, NEW::text);
+		%[1]s 'I', %[2]s, NULL, NULL, NEW::text, NULL, NULL);
 	ELSIF TG_OP = 'UPDATE' THEN
-		%[1]s 'U', %[2]s, nullif(%[3]s, %[2]s), OLD::text, NEW::text);
+		%[1]s 'U', %[2]s, nullif(%[3]s, %[2]s), OLD::text, NEW::text, replaced, NEW.ctid);
 	ELSE
-		%[1]s 'D', %[3]s, NULL, OLD::text, NULL);
+		%[1]s 'D', %[3]s, NULL, OLD::text, NULL, replaced, NULL);
+	END IF;
+	IF TG_OP <> 'DELETE' AND current_setting('walpipe.nested', true) = 'on' THEN
+		PERFORM walpipe.follow(TG_RELID, NEW.ctid);
 	END IF;
 	RETURN NULL;
-END`, fmt.Sprintf("INSERT INTO walpipe.outbox (transaction, relation, layout, action, key, old_key, old, new) "+
-		"VALUES (coalesce(walpipe.ticket(), walpipe.new_ticket()), TG_RELID, %d,", id), t.KeyText("NEW"), t.KeyText("OLD"))
+END`, insert, t.KeyText("NEW"), t.KeyText("OLD"))
 	return name, conn.PgConn().Exec(ctx, fmt.Sprintf(
 		"CREATE FUNCTION walpipe.%s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp %s AS %s; REVOKE ALL ON FUNCTION walpipe.%[1]s FROM PUBLIC",
 		name, t.settings(), postgres.Literal(body))).Close()

@@ -57,3 +57,16 @@ func Discard(ctx context.Context, conn *pgx.Conn, id int64) error {
 	}
 	return err
 }
+
+// Applied is Discard for one that the open transaction has applied as it is. That is refused while
+// one that it builds on is not applied: its updates and deletes would meet somebody else's rows.
+func Applied(ctx context.Context, conn *pgx.Conn, id int64) error {
+	var blocked bool
+	err := conn.QueryRow(ctx, `WITH this AS (SELECT origin, position, builds_on <> '{}' AS blocked FROM walpipe.parked WHERE id = $1),
+		freed AS (UPDATE walpipe.parked p SET builds_on = array_remove(builds_on, this.position) FROM this WHERE p.origin = this.origin AND this.position = ANY (builds_on))
+		SELECT coalesce(bool_or(blocked), false) FROM this`, id).Scan(&blocked)
+	if err != nil || blocked {
+		return cmp.Or(err, fault.Fixf("retry that one first; if it was mended or discarded, mend this one too", "it builds on a parked transaction that has not been applied as it is"))
+	}
+	return Discard(ctx, conn, id)
+}

@@ -85,6 +85,7 @@ type change struct {
 	cursor
 	last             bool
 	batch, prevBatch pgtype.DriverBytes
+	migration        int32
 	seen             int64
 	at               time.Time
 	layout           int32
@@ -96,7 +97,7 @@ func (r *relay) readPage(ctx context.Context, upTo int64) (more bool, err error)
 	rows, _ := r.conn.Query(ctx, pageQuery, r.sent.position, r.sent.change, upTo, r.pageRows)
 	defer rows.Close()
 	var c change
-	count, fields := 0, []any{&c.position, &c.change, &c.last, &c.batch, &c.prevBatch, &c.seen, &c.at, &c.layout, &c.action, &c.old, &c.new}
+	count, fields := 0, []any{&c.position, &c.change, &c.last, &c.batch, &c.prevBatch, &c.seen, &c.migration, &c.at, &c.layout, &c.action, &c.old, &c.new}
 	for ; rows.Next(); count++ {
 		if len(r.out.Buffer) > pageBytes {
 			r.pageRows = count
@@ -127,6 +128,7 @@ func (r *relay) write(c *change) error {
 		r.stamp = format.Stamp{Origin: r.node.Origin(), Prev: format.LSN(c.position - 1), Position: format.LSN(c.position)}
 		if r.node.Role == store.Worker {
 			r.stamp.Batch, r.stamp.PrevBatch, r.stamp.Seen = string(c.batch), string(c.prevBatch), format.LSN(c.seen)
+			r.stamp.Migration = uint32(c.migration)
 		}
 		r.header.Timestamp = r.clock.Timestamp(c.at)
 		r.out.Buffer = format.AppendBegin(r.out.Buffer, &r.header, &r.stamp)

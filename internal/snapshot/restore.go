@@ -108,7 +108,7 @@ func (m *manifest) finish(ctx context.Context, conn *pgx.Conn, node store.Node) 
 		store.SaveMigration(&queries, migration)
 	}
 	store.SavePosition(&queries, m.Position, m.Taken)
-	return cmp.Or(conn.SendBatch(ctx, &queries).Close(), store.SaveNode(ctx, conn, node), outbox.Align(ctx, conn, node))
+	return cmp.Or(conn.SendBatch(ctx, &queries).Close(), store.SaveNode(ctx, conn, node), outbox.Align(ctx, conn, node, true))
 }
 
 // roleArguments keep owners and privileges if this server has the roles for them.

@@ -17,6 +17,11 @@ type Route struct {
 	Writable bool
 	// Nodes are patterns for the workers that get the table; nil is all of them.
 	Nodes []string `json:",omitzero"`
+
+	// Columns maps each column's name to its number and type, with a * if it is in the primary key.
+	Columns map[string]string
+	// ColumnsSince is the ID of the last migration that renamed, retyped or dropped one; KeySince, that changed the key or the table's name.
+	ColumnsSince, KeySince int
 }
 
 // Reaches reports whether a worker gets the table.
@@ -29,7 +34,7 @@ func (r Route) Reaches(node string) bool {
 
 // Routes returns the topology.
 func Routes(ctx context.Context, conn *pgx.Conn) (map[pattern.Name]Route, error) {
-	rows, _ := conn.Query(ctx, "SELECT schema_name, table_name, main_oid, writable, nodes FROM walpipe.topology")
+	rows, _ := conn.Query(ctx, "SELECT schema_name, table_name, main_oid, writable, nodes, columns, columns_since, key_since FROM walpipe.topology")
 	list, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Route])
 	routes := make(map[pattern.Name]Route, len(list))
 	for _, route := range list {
@@ -40,8 +45,10 @@ func Routes(ctx context.Context, conn *pgx.Conn) (map[pattern.Name]Route, error)
 
 // SaveRoute queues the statement that adds or replaces a route.
 func SaveRoute(batch *pgx.Batch, r Route) {
-	batch.Queue(`INSERT INTO walpipe.topology VALUES ($1, $2, $3, $4, $5) ON CONFLICT (schema_name, table_name) DO UPDATE
-		SET main_oid = excluded.main_oid, writable = excluded.writable, nodes = excluded.nodes`, r.Schema, r.Table, r.MainOID, r.Writable, r.Nodes)
+	batch.Queue(`INSERT INTO walpipe.topology VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (schema_name, table_name) DO UPDATE
+		SET main_oid = excluded.main_oid, writable = excluded.writable, nodes = excluded.nodes,
+		columns = excluded.columns, columns_since = excluded.columns_since, key_since = excluded.key_since`,
+		r.Schema, r.Table, r.MainOID, r.Writable, r.Nodes, r.Columns, r.ColumnsSince, r.KeySince)
 }
 
 // DeleteRoute queues the statement that removes a route.

@@ -15,9 +15,10 @@ CREATE TABLE walpipe.topology (
   main_oid oid NOT NULL,
   writable bool NOT NULL,
   nodes text[],
+  columns jsonb NOT NULL, columns_since int NOT NULL, key_since int NOT NULL,
   PRIMARY KEY (schema_name, table_name)
 );
-COMMENT ON TABLE walpipe.topology IS 'Each replicated table, whether workers write it, and patterns for the nodes that get it (NULL: all). Shared.';
+COMMENT ON TABLE walpipe.topology IS 'Each replicated table, whether workers write it, and patterns for the nodes that get it (NULL: all). The last three say since which migration a worker''s rows still mean the same. Shared.';
 
 CREATE TABLE walpipe.migration (
   id int PRIMARY KEY,

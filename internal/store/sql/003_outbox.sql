@@ -3,24 +3,30 @@
 CREATE TABLE walpipe.outbox_transaction (
   id int8 GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
   written_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-  seen int8 NOT NULL,
+  seen int8 NOT NULL, migration int NOT NULL,
   position int8, batch text, prev_batch text, last_change int8
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = off);
 CREATE INDEX ON walpipe.outbox_transaction (position);
-COMMENT ON TABLE walpipe.outbox_transaction IS 'Transactions that await a receipt. seen is the last receipt at the time; the rest is set when outboxrelay claims one.';
+COMMENT ON TABLE walpipe.outbox_transaction IS 'Transactions that await a receipt. seen and migration are the last receipt and migration at the time; the rest is set when outboxrelay claims one.';
 
 CREATE TABLE walpipe.outbox (
   transaction int8, id int8 GENERATED ALWAYS AS IDENTITY,
   relation regclass, layout int, action "char" NOT NULL,
   key text COLLATE "C", old_key text COLLATE "C", old text, new text,
+  replaced tid, made tid,
   PRIMARY KEY (transaction, id)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = off);
 CREATE INDEX ON walpipe.outbox (relation, key);
 CREATE INDEX ON walpipe.outbox (relation, old_key) WHERE old_key IS NOT NULL;
+CREATE INDEX ON walpipe.outbox (transaction, replaced) WHERE replaced IS NOT NULL;
+COMMENT ON COLUMN walpipe.outbox.replaced IS 'For a change that a trigger made: the row version that it replaced.';
 COMMENT ON TABLE walpipe.outbox IS 'Their changes, as records. An event has the action M, its topic in old and its payload in new.';
 
 CREATE TABLE walpipe.layout (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, relation regclass NOT NULL, description jsonb NOT NULL);
 COMMENT ON TABLE walpipe.layout IS 'A table''s name and columns when its records were written.';
+
+CREATE TABLE walpipe.once_replicated (relation regclass PRIMARY KEY);
+COMMENT ON TABLE walpipe.once_replicated IS 'Tables that have left the topology. Their rows are main''s, unlike those of a table that was always local.';
 
 CREATE TABLE walpipe.claim (only_row bool PRIMARY KEY DEFAULT true, position int8 NOT NULL, batch text NOT NULL);
 COMMENT ON TABLE walpipe.claim IS 'The last transaction that was given a position.';
@@ -40,8 +46,17 @@ RETURN nullif(current_setting('walpipe.ticket', true), '')::int8;
 CREATE FUNCTION walpipe.new_ticket() RETURNS int8 LANGUAGE plpgsql AS $$
 DECLARE ticket int8;
 BEGIN
-  INSERT INTO walpipe.outbox_transaction (seen) SELECT position FROM walpipe.receipt RETURNING id INTO ticket;
+  INSERT INTO walpipe.outbox_transaction (seen, migration)
+  SELECT position, (SELECT coalesce(max(id), 0) FROM walpipe.migration) FROM walpipe.receipt RETURNING id INTO ticket;
   RETURN set_config('walpipe.ticket', ticket::text, true);
+END $$;
+
+-- An application's trigger can change a row before the change that made that row has been recorded. This moves such changes after it.
+CREATE FUNCTION walpipe.follow(of_table oid, version tid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  WHILE version IS NOT NULL LOOP
+    UPDATE walpipe.outbox SET id = DEFAULT WHERE transaction = walpipe.ticket() AND replaced = version AND relation::oid::int8 = of_table::int8 RETURNING made INTO version;
+  END LOOP;
 END $$;
 
 CREATE FUNCTION walpipe.enqueue(topic text, payload text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -89,9 +104,10 @@ COMMENT ON TABLE walpipe.taken IS 'How far each recent batch is applied or parke
 
 CREATE TABLE walpipe.parked (
   id int8 GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-  origin text NOT NULL, position int8 NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp(), cause text NOT NULL
+  origin text NOT NULL, position int8 NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp(), cause text NOT NULL,
+  builds_on int8[] NOT NULL DEFAULT '{}'
 );
-COMMENT ON TABLE walpipe.parked IS 'Transactions of workers that could not be applied.';
+COMMENT ON TABLE walpipe.parked IS 'Transactions of workers that could not be applied. builds_on has the positions of parked ones that must be applied first.';
 CREATE TABLE walpipe.parked_lines (parked int8, part int8 GENERATED ALWAYS AS IDENTITY, lines bytea NOT NULL, PRIMARY KEY (parked, part));
 COMMENT ON TABLE walpipe.parked_lines IS 'Their changes, as lines.';
 

@@ -1,0 +1,101 @@
+package e2e
+
+import (
+	"testing"
+)
+
+func TestTriggersThatChangeTheirOwnTableKeepTheirOrder(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, "CREATE TABLE sale (id int PRIMARY KEY, amount int, total int)",
+		`CREATE FUNCTION total() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			UPDATE public.sale SET total = coalesce(total, 0) + NEW.amount WHERE id >= NEW.id; DELETE FROM public.sale WHERE id = NEW.id + 7; RETURN NULL; END $$`,
+		`CREATE TRIGGER " first" AFTER INSERT OR UPDATE OF amount ON sale FOR EACH ROW EXECUTE FUNCTION total()`)
+	w := f.addWorker("w")
+	w.db.exec("INSERT INTO sale VALUES (1, 10), (2, 20), (3, 30), (8, 80)", "UPDATE sale SET amount = amount + 1; UPDATE sale SET amount = 5 WHERE id = 1")
+	written := w.db.digest()
+	f.exchange(w)
+	if f.expect("schemactl parked list", ""); f.main.digest() != written {
+		t.Fatalf("main has %s", f.main.value("SELECT s FROM sale s"))
+	}
+}
+
+func TestRetryNeverMeetsSomebodyElsesRow(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, sales)
+	w := f.addWorker("w")
+	f.sell(1)
+	w.db.exec("INSERT INTO sale VALUES (1, 5)", "UPDATE sale SET amount = 6")
+	f.exchange(w)
+	f.fail("schemactl parked retry", 1, "sale_pkey", "builds on")
+	f.main.expect("SELECT amount FROM sale", "0")
+	f.main.exec("UPDATE sale SET id = 2")
+	f.expect("schemactl parked retry", "applied 1\napplied 2")
+	f.main.expect("SELECT amount FROM sale ORDER BY id", "6 0")
+}
+
+func TestPendingWritesMeetMigrations(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ migration, applied, parked string }{
+		"backfill, then NOT NULL": {"ALTER TABLE sale ADD unit text; UPDATE sale SET unit = 'EUR'; ALTER TABLE sale ALTER unit SET NOT NULL, ALTER unit SET DEFAULT 'EUR'", "0 12", "0"},
+		"check":                   {"ALTER TABLE sale ADD CHECK (amount < 10)", "0", "1"},
+		"foreign key":             {"CREATE TABLE known (id int PRIMARY KEY); INSERT INTO known VALUES (0); ALTER TABLE sale ADD FOREIGN KEY (amount) REFERENCES known", "0", "1"},
+		"concurrent unique index": {"CREATE UNIQUE INDEX CONCURRENTLY ON sale ((amount % 12))", "0", "1"},
+		"new meaning":             {"ALTER TABLE sale ALTER amount TYPE bigint USING amount * 100", "0", "1"},
+		"name used again":         {"ALTER TABLE sale RENAME TO old; CREATE TABLE sale (LIKE old INCLUDING ALL)", "", "1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newWritableFleet(t, sales, "INSERT INTO sale VALUES (1, 0)")
+			w := f.addWorker("w")
+			w.db.exec("INSERT INTO sale VALUES (2, 12)")
+			f.migrate(c.migration)
+			f.sendDown(w)
+			f.exchange(w)
+			f.main.expect("SELECT amount FROM sale ORDER BY id", c.applied)
+			f.main.expect(parkedCount, c.parked)
+		})
+	}
+}
+
+func TestTablesThatWorkersCannotWriteSafelyAreRefused(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, comments)
+	for sql, message := range map[string]string{
+		"CREATE TABLE seat (id int PRIMARY KEY, number int UNIQUE DEFERRABLE)":                                                           "deferrable",
+		"CREATE TABLE reply (id uuid PRIMARY KEY, comment int REFERENCES comment)":                                                       "ALTER comment TYPE bigint",
+		"CREATE TABLE log (v int); ALTER TABLE log REPLICA IDENTITY FULL":                                                                "no primary key",
+		"CREATE TABLE far (id bigint GENERATED ALWAYS AS IDENTITY (START 1125899906842624) PRIMARY KEY); INSERT INTO far DEFAULT VALUES": "values that workers draw",
+	} {
+		f.write("migrations/001_x.up.sql", sql)
+		f.fail("schemactl migrate up migrations", 1, message)
+	}
+}
+
+func TestLocalRowsAreNotErasedWhenTheirTableJoins(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "tables: [{match: price}]", sales, prices)
+	w := f.addWorker("w")
+	w.db.exec("INSERT INTO sale VALUES (1, 1)")
+	f.reconcile(everyTable)
+	f.sendDown()
+	w.fail("natssub --until now | pgapply", 1, "public.sale joins the topology")
+	w.db.expect(saleIDs, "1")
+	w.db.exec("DELETE FROM sale")
+	f.sendDown(w)
+}
+
+func TestLockOnMainHoldsUpOnlyTheWorkerThatNeedsIt(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, sales, comments, "INSERT INTO sale VALUES (1, 0)")
+	a, b := f.addWorker("a"), f.addWorker("b")
+	holder := f.main.connect()
+	_, err := holder.Exec(t.Context(), "BEGIN; SELECT FROM sale FOR UPDATE")
+	must(t, err)
+	a.db.exec("UPDATE sale SET amount = 1")
+	a.run("outboxrelay --until now | " + publishUp)
+	b.db.exec("INSERT INTO comment (body) VALUES ('b')")
+	f.connect(a, b)
+	f.main.await("SELECT body FROM comment", "b")
+	must(t, holder.Close(t.Context()))
+	f.main.await("SELECT amount FROM sale", "1")
+}
