@@ -18,7 +18,7 @@ func (a *applier) checkFromMain(origin string) error {
 	if a.node.Role != store.Worker || a.config.NoPosition || origin == a.node.Main {
 		return nil
 	}
-	return fault.Fixf("give it its main's stream; --no-position applies other lines, but then it differs from main",
+	return fault.Fixf("give it its main's stream; if main has been upgraded, see docs/runbook.md, Major upgrade",
 		"worker %s takes lines from %s only, and these come from %s", a.node.Name, a.node.Main, cmp.Or(origin, "no origin"))
 }
 

@@ -29,6 +29,10 @@ func (s *session) catchUp(ctx context.Context) error {
 	if err != nil || !s.worthAStep(end) {
 		return err
 	}
+	// Only the slot itself waits for the standbys that this names. A copy would run ahead of them.
+	if standbys, err := s.conn.value(ctx, "SELECT current_setting('synchronized_standby_slots', true)"); err != nil || len(standbys) > 0 {
+		return err
+	}
 	slog.Info("catching up", "slot", s.slot, "position", s.lines.reached().String(), "behind_mib", uint64(end-s.lines.reached())>>20)
 	s.meter = progress.Start("catching up", "MiB", int64(end-s.lines.reached())>>20)
 	err = s.stepThrough(ctx, end)

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/publication"
 	"github.com/walpipe/walpipe/internal/store"
 )
@@ -42,7 +43,11 @@ func Reconcile(ctx context.Context, conn *pgx.Conn, rules []publication.Rule, dr
 	}
 	if slot == nil {
 		if !dryRun { // after the publication, which a slot must be younger than
-			if _, err := conn.Exec(ctx, "SELECT pg_create_logical_replication_slot($1, 'pgoutput')", publication.MainSlot); err != nil {
+			failover := ""
+			if postgres.Version(conn.PgConn()) >= 17 {
+				failover = ", failover => true"
+			}
+			if _, err := conn.Exec(ctx, "SELECT pg_create_logical_replication_slot($1, 'pgoutput'"+failover+")", publication.MainSlot); err != nil {
 				return changes, publication.Explain(fmt.Errorf("create slot %s: %w", publication.MainSlot, err))
 			}
 		}

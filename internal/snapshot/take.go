@@ -83,8 +83,10 @@ func preparePublication(ctx context.Context, conn *pgx.Conn, name string, choice
 	if _, err := publication.CheckServer(ctx, conn); err != nil {
 		return nil, nil, err
 	}
-	if _, err := fleet.Open(ctx, conn); err != nil {
+	if main, err := fleet.Open(ctx, conn); err != nil {
 		return nil, nil, err
+	} else if main != nil && name != publication.MainSlot {
+		return nil, nil, fault.Fixf("leave out --slot", "this database is a main, whose workers follow the slot %s, not %s", publication.MainSlot, name)
 	}
 	// A migration that rewrote a table between the snapshot and pg_dump's locks would empty it.
 	if err := cmp.Or(store.Lock(ctx, conn, true), store.InstallTrusted(ctx, conn)); err != nil {

@@ -125,8 +125,8 @@ func (in *inspector) inspectNode(ctx context.Context) error {
 	}
 	in.hasOutbox = node.Incarnation != ""
 	for _, origin := range in.Origins {
-		if strings.HasPrefix(origin.Origin, "lines@") || strings.HasPrefix(origin.Origin, publication.TemporaryPrefix) {
-			continue // one-off input, of which no more will come
+		if node.Role == store.Worker && origin.Origin != node.Main || strings.HasPrefix(origin.Origin, "lines@") || strings.HasPrefix(origin.Origin, publication.TemporaryPrefix) {
+			continue // an earlier main, or one-off input, of which no more will come
 		}
 		lag := in.age(cmp.Or(origin.CommittedAt, origin.AppliedAt))
 		// An outbox sends no heartbeats.

@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 )
 
@@ -26,7 +25,7 @@ type installation struct {
 	owner       *syscall.Credential // nil unless we are root, which PostgreSQL refuses
 }
 
-var findInstallation = sync.OnceValues(func() (*installation, error) {
+func findInstallation() (*installation, error) {
 	binDir, err := PostgresBinDir()
 	if err != nil {
 		return nil, err
@@ -49,7 +48,7 @@ var findInstallation = sync.OnceValues(func() (*installation, error) {
 		return nil, err
 	}
 	return &installation{binDir, major, strings.Contains(settings, "output_plugin_libraries"), owner}, nil
-})
+}
 
 // PostgresBinDir finds the server's binaries: in $WALPIPE_TEST_PGBIN, else the
 // newest of Debian's, else by pg_config or PATH.

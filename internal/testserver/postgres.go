@@ -75,6 +75,24 @@ func (p *Postgres) StartStandby() (*Postgres, error) {
 	})
 }
 
+// Upgrade stops the server, and starts a new cluster that pg_upgrade has made from it.
+func (p *Postgres) Upgrade() (*Postgres, error) {
+	if err := p.Stop("fast"); err != nil {
+		return nil, err
+	}
+	return startCluster(func(next *Postgres) error {
+		var options PostgresOptions
+		if next.Version() >= 18 && p.Version() < 18 {
+			options.InitdbArgs = []string{"--no-data-checksums"} // its default has changed, and both must agree
+		}
+		if err := next.initdb(options); err != nil {
+			return err
+		}
+		return next.run("pg_upgrade", "--old-bindir", p.install.binDir, "--new-bindir", next.install.binDir,
+			"--old-datadir", p.Dir, "--new-datadir", next.Dir, "--username=postgres", "--no-sync")
+	})
+}
+
 // Promote makes a standby a primary, and returns once it takes writes.
 func (p *Postgres) Promote() error { return p.run("pg_ctl", "promote", "--wait", "-D", p.Dir) }
 

@@ -20,7 +20,7 @@ CREATE FUNCTION walpipe.status() RETURNS jsonb LANGUAGE sql STABLE SECURITY DEFI
     'role', role, 'name', name, 'now', clock_timestamp(),
     'schema_version', coalesce((SELECT max(version) FROM (SELECT DISTINCT ON (version) version, down FROM walpipe.migration ORDER BY version, id DESC) m WHERE NOT down), 0),
     'origins', array(SELECT jsonb_build_object('origin', origin, 'position', position, 'applied_at', applied_at, 'committed_at', committed_at)
-                     FROM walpipe.position WHERE batch = '' ORDER BY origin),
+                     FROM walpipe.position WHERE batch = '' ORDER BY origin <> main, origin),
     'outbox', (SELECT count(*) FROM walpipe.outbox_transaction), 'outbox_since', (SELECT min(written_at) FROM walpipe.outbox_transaction),
     'parked', (SELECT count(*) FROM walpipe.parked), 'forked', (SELECT forked FROM walpipe.receipt)))
   FROM walpipe.node
