@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
-	"unsafe"
 
 	"github.com/jackc/pgx/v5"
 
@@ -63,7 +61,7 @@ func Run(ctx context.Context, config Config) error {
 	if os.Getenv("GOMEMLIMIT") == "" { // or garbage may grow as large as the batches
 		debug.SetMemoryLimit(32<<20 + 7*int64(config.BatchBytes))
 	}
-	config.Input.Until = config.UntilPosition
+	config.Until = config.UntilPosition
 	defer a.disconnect()
 	defer a.tally.Log()
 	if err := pipe.Feed(ctx, config.Input, config.BatchBytes, a); err != nil || ctx.Err() != nil {
@@ -115,105 +113,4 @@ type applier struct {
 	backlog   bool
 	lastFlush time.Time
 	unflushed format.Ledger
-}
-
-// session makes rows arrive as they are, with no triggers, rules or foreign key checks, and commits durable.
-// Rows are found by key; a plan made while a table was small must not scan it once it is large.
-const session = `SELECT set_config('session_replication_role', 'replica', false) WHERE current_setting('session_replication_role') <> 'replica';
-SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
-SET default_transaction_read_only = off; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET max_parallel_workers_per_gather = 0`
-
-func (a *applier) connect(ctx context.Context) (err error) {
-	if a.conn != nil && !a.conn.IsClosed() {
-		return nil
-	}
-	if a.conn, err = postgres.Connect(ctx, a.target); err != nil {
-		return err
-	}
-	a.forgetTables()
-	if err = a.conn.PgConn().Exec(ctx, session).Close(); postgres.Code(err) == postgres.InsufficientPrivilege {
-		err = fault.Fix(err, fmt.Sprintf("as a superuser: GRANT SET ON PARAMETER session_replication_role TO %s (docs/privileges.md)",
-			postgres.Ident(a.target.User)))
-	}
-	if err == nil && !a.config.NoPosition {
-		err = store.Install(ctx, a.conn)
-	}
-	if err == nil {
-		a.node, err = store.ReadNode(ctx, a.conn)
-	}
-	if err == nil {
-		err = a.checkNothingLost(ctx)
-	}
-	if err != nil {
-		a.disconnect()
-	}
-	return err
-}
-
-// checkNothingLost notices that the target crashed with commits unflushed. The source still has them.
-func (a *applier) checkNothingLost(ctx context.Context) error {
-	if len(a.unflushed) == 0 {
-		return nil
-	}
-	stored, err := store.Positions(ctx, a.conn)
-	for origin, stamp := range a.unflushed {
-		if err == nil && stored[origin].Position < stamp.Position {
-			return fault.Restart(fmt.Errorf("the target has crashed, and is back at %s of %s", stored[origin].Position, origin))
-		}
-	}
-	return err
-}
-
-func (a *applier) disconnect() {
-	if a.conn != nil {
-		postgres.Close(a.conn.PgConn())
-	}
-}
-
-// NewLines implements pipe.Sink.
-func (a *applier) NewLines() *batch {
-	// Memory counts only once it is touched, and growing would leave copies behind.
-	room := min(a.config.BatchBytes, 16<<20) * 9 / 8
-	return &batch{shapes: &a.shapes, text: make([]byte, 0, room), values: make([]value, 0, room/int(unsafe.Sizeof(value{})))}
-}
-
-// Holds implements pipe.Sink.
-func (a *applier) Holds(ctx context.Context, _ string) (pipe.Report, error) {
-	var held format.Ledger
-	err := fault.Retry(ctx, postgres.Transient, func() (err error) {
-		if err = a.connect(ctx); err != nil || a.config.NoPosition {
-			return err
-		}
-		if held, err = store.Positions(ctx, a.conn); err == nil && len(held) > 0 {
-			maps.Copy(a.unflushed, held) // an applier that was killed may have left them so
-		}
-		return err
-	})
-	return pipe.Report{Held: pipe.Stamps(held)}, err
-}
-
-// Tick implements pipe.Sink. It flushes the commits that a backlog left unflushed, and does main's housekeeping.
-func (a *applier) Tick(ctx context.Context) (pipe.Report, error) {
-	if len(a.unflushed) == 0 && !a.fromWorkers() || !a.conn.IsClosed() && a.conn.PgConn().TxStatus() != 'I' {
-		return pipe.Report{}, nil
-	}
-	if err := fault.Retry(ctx, postgres.Transient, func() (err error) {
-		if err = a.connect(ctx); err == nil && len(a.unflushed) > 0 {
-			err = store.Flush(context.WithoutCancel(ctx), a.conn)
-		}
-		if err == nil && a.fromWorkers() && ctx.Err() == nil {
-			err = a.keepHouse(ctx)
-		}
-		return err
-	}); err != nil {
-		return pipe.Report{}, err
-	}
-	defer clear(a.unflushed)
-	return reportOf(a.unflushed), nil
-}
-
-// reportOf is for positions that are flushed.
-func reportOf(ledger format.Ledger) pipe.Report {
-	stamps := pipe.Stamps(ledger)
-	return pipe.Report{Held: stamps, Safe: stamps}
 }

@@ -3,12 +3,10 @@ package capture
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/format"
@@ -130,45 +128,6 @@ func (s *session) read(ctx context.Context) error {
 		return err
 	}
 	return publication.Explain(s.stream(ctx))
-}
-
-// resume starts the chain where the sink left off, or else where the slot did.
-func (s *session) resume() error {
-	s.lines.startAt(s.confirmed)
-	held, ok := s.held()
-	if !ok {
-		return nil
-	}
-	if err := s.history.CheckContains(held); err != nil {
-		return err
-	}
-	if held.Position < s.confirmed {
-		// The empty transaction lets the sink see the gap for itself.
-		s.lines.heartbeat(s.confirmed)
-		return errors.Join(&format.GapError{Held: held, Next: s.lines.stamp}, s.out.Flush())
-	}
-	s.lines.startAt(held.Position)
-	return nil
-}
-
-// createSlot returns the slot's first position. With a snapshot, it leaves open the transaction that has it.
-func (s *session) createSlot(ctx context.Context, name string, temporary, snapshot bool) (format.LSN, error) {
-	options := pglogrepl.CreateReplicationSlotOptions{Temporary: temporary, SnapshotAction: "NOEXPORT_SNAPSHOT"}
-	if snapshot {
-		options.SnapshotAction = "USE_SNAPSHOT"
-		if err := s.conn.exec(ctx, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ"); err != nil {
-			return 0, err
-		}
-	}
-	slow := time.AfterFunc(3*time.Second, func() {
-		slog.Info("creating a slot waits for the transactions that are open now; on a standby, run pg_log_standby_snapshot() on the primary")
-	})
-	defer slow.Stop()
-	created, err := pglogrepl.CreateReplicationSlot(ctx, s.conn.PgConn, postgres.Ident(name), "pgoutput", options)
-	if err != nil {
-		return 0, publication.Explain(fmt.Errorf("create slot %s: %w", name, err))
-	}
-	return format.ParseLSN(created.ConsistentPoint)
 }
 
 // vouch refuses to pass on a position that may skip changes or lie on another timeline.

@@ -3,7 +3,6 @@ package capture
 import (
 	"context"
 	"encoding/binary"
-	"log/slog"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -109,34 +108,4 @@ func (s *statusSender) serverIsStopping(ctx context.Context) bool {
 		postgres.Close(conn.PgConn())
 	}
 	return postgres.Code(err) == postgres.CannotConnectNow
-}
-
-// safe is how far the slot may advance.
-func (s *session) safe() format.LSN {
-	if s.config.Slot == "" {
-		return format.LSN(s.lines.written.Load()) // nobody can come back for it
-	}
-	// A sink that came late may hold another history than this server's; then its word counts for nothing.
-	if held, ok := s.held(); ok && s.history.CheckContains(held) != nil {
-		return 0
-	}
-	return min(s.out.Safe(s.history.Origin(s.slot)), format.LSN(s.lines.written.Load()))
-}
-
-// advanceSlot confirms what is safe while no replication stream is open. Failing only delays it.
-func (s *session) advanceSlot(ctx context.Context) {
-	safe := s.safe()
-	if safe <= s.confirmed {
-		return
-	}
-	if err := s.catalog.use(ctx, func(conn *pgx.Conn) error { return advance(ctx, conn, s.slot, safe) }); err != nil {
-		slog.Warn("could not advance the slot; it will catch up later", "slot", s.slot, "cause", err)
-	} else {
-		s.confirmed = safe
-	}
-}
-
-func advance(ctx context.Context, conn *pgx.Conn, slot string, to format.LSN) error {
-	_, err := conn.Exec(ctx, "SELECT pg_replication_slot_advance($1, $2::text::pg_lsn)", slot, to.String())
-	return err
 }

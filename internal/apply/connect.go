@@ -1,0 +1,63 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/store"
+)
+
+// session makes rows arrive as they are, with no triggers, rules or foreign key checks, and commits durable.
+// Rows are found by key; a plan made while a table was small must not scan it once it is large.
+const session = `SELECT set_config('session_replication_role', 'replica', false) WHERE current_setting('session_replication_role') <> 'replica';
+SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
+SET default_transaction_read_only = off; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET max_parallel_workers_per_gather = 0`
+
+func (a *applier) connect(ctx context.Context) (err error) {
+	if a.conn != nil && !a.conn.IsClosed() {
+		return nil
+	}
+	if a.conn, err = postgres.Connect(ctx, a.target); err != nil {
+		return err
+	}
+	a.forgetTables()
+	if err = a.conn.PgConn().Exec(ctx, session).Close(); postgres.Code(err) == postgres.InsufficientPrivilege {
+		err = fault.Fix(err, fmt.Sprintf("as a superuser: GRANT SET ON PARAMETER session_replication_role TO %s (docs/privileges.md)",
+			postgres.Ident(a.target.User)))
+	}
+	if err == nil && !a.config.NoPosition {
+		err = store.Install(ctx, a.conn)
+	}
+	if err == nil {
+		a.node, err = store.ReadNode(ctx, a.conn)
+	}
+	if err == nil {
+		err = a.checkNothingLost(ctx)
+	}
+	if err != nil {
+		a.disconnect()
+	}
+	return err
+}
+
+// checkNothingLost notices that the target crashed with commits unflushed. The source still has them.
+func (a *applier) checkNothingLost(ctx context.Context) error {
+	if len(a.unflushed) == 0 {
+		return nil
+	}
+	stored, err := store.Positions(ctx, a.conn)
+	for origin, stamp := range a.unflushed {
+		if err == nil && stored[origin].Position < stamp.Position {
+			return fault.Restart(fmt.Errorf("the target has crashed, and is back at %s of %s", stored[origin].Position, origin))
+		}
+	}
+	return err
+}
+
+func (a *applier) disconnect() {
+	if a.conn != nil {
+		postgres.Close(a.conn.PgConn())
+	}
+}
