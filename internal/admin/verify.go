@@ -68,17 +68,21 @@ func (v *verifyFleet) onMain(ctx context.Context, conn *pgx.Conn, filter pattern
 
 // printResults returns an error unless every worker matches.
 func printResults(results []verify.Result) error {
-	var silent, differing int
+	var silent, differing, failed int
 	for _, r := range results {
 		for _, finding := range r.Findings {
 			fmt.Printf("%s: %s\n", r.Node, finding)
 		}
-		switch {
+		switch verdict := r.Verdict(); {
 		case !r.Answered:
 			silent++
 			fmt.Printf("%s: no answer\n", r.Node)
-		case r.Matches():
+		case verdict == verify.Matches:
 			fmt.Printf("%s: matches main\n", r.Node)
+		case verdict == verify.Incomplete:
+			fmt.Printf("%s: incomplete; the other ranges match main\n", r.Node)
+		case verdict == verify.Unverified:
+			failed++
 		default:
 			differing++
 		}
@@ -86,6 +90,8 @@ func printResults(results []verify.Result) error {
 	switch {
 	case differing > 0:
 		return fault.Fixf("`schemactl verify --repair` on main sends the ranges that differ", "%d of %d workers differ from main, and %d did not answer", differing, len(results), silent)
+	case failed > 0:
+		return errors.New("main could not take its checksums")
 	case silent > 0 || len(results) == 0:
 		return fault.Fixf("verify needs both pipelines of main and of each worker; `schemactl status` shows which are stopped",
 			"%d of %d known workers answered", len(results)-silent, len(results))

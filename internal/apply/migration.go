@@ -107,12 +107,29 @@ func (w *writer) makeWay(ctx context.Context, failure error, sql string, alone b
 		}
 	}
 	server, _ := errors.AsType[*pgconn.PgError](failure)
-	removed, err := outbox.RemovePendingRows(ctx, conn, pattern.Name{Schema: server.SchemaName, Table: server.TableName})
-	if err != nil || removed == 0 {
-		return cmp.Or(err, failure)
+	// An error in a value names no table. Then it is one that the statement names or, failing that, a partition of one.
+	suspects := []func(pattern.Name) bool{func(n pattern.Name) bool {
+		return n == pattern.Name{Schema: server.SchemaName, Table: server.TableName}
+	}}
+	if server.TableName == "" {
+		suspects = []func(pattern.Name) bool{
+			func(n pattern.Name) bool {
+				return regexp.MustCompile(`(?i)\W` + regexp.QuoteMeta(n.Table) + `\W`).MatchString(sql)
+			},
+			func(pattern.Name) bool { return true },
+		}
 	}
-	slog.Warn("rows that await main's receipt do not fit a migration; they are out of their tables until it comes", "rows", removed, "cause", failure)
-	return run(sql)
+	for _, chosen := range suspects {
+		if removed, err := outbox.RemovePendingRows(ctx, conn, chosen); err != nil {
+			return err
+		} else if removed > 0 {
+			slog.Warn("rows that await main's receipt do not fit a migration; they are out of their tables until it comes", "rows", removed, "cause", failure)
+			if failure = run(sql); failure == nil || postgres.Transient(failure) {
+				break
+			}
+		}
+	}
+	return failure
 }
 
 var validatesOnly = regexp.MustCompile(`(?is)^ALTER\s+TABLE\s[^,]*\sVALIDATE\s+CONSTRAINT\s[^,]*$`)

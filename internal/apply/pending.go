@@ -10,6 +10,7 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/outbox"
+	"github.com/walpipe/walpipe/internal/postgres"
 )
 
 // A key is pending on a worker while it has a write in the outbox. Main's changes to it are passed over, so that the
@@ -118,10 +119,22 @@ func (w *writer) findPending(ctx context.Context, changes []change) (map[int]boo
 func (w *writer) deleteAroundPending(ctx context.Context, blame change, t *table, condition string) error {
 	if t.recorded && len(t.Keys) > 0 {
 		// A writer that waited for one of these rows would find it gone, though it is about to be put back.
-		if err := w.queue(ctx, expectation{change: blame}, "LOCK "+t.only()+" IN EXCLUSIVE MODE"); err != nil {
+		if err := w.lockBetweenWriters(ctx, blame, t.only()+" IN EXCLUSIVE MODE"); err != nil {
 			return err
 		}
 		condition += " AND NOT " + outbox.IsPending(t.OID, "ROW("+join(t.keySlots(0), ", ", storedValue)+")::text")
 	}
 	return w.queue(ctx, expectation{change: blame}, "DELETE FROM "+t.only()+" t WHERE "+condition)
+}
+
+// lockBetweenWriters takes a table lock without queueing the applications behind one open transaction. A small source transaction
+// has a lock_timeout, and is tried again whole. A large one cannot be, so it tries here, and gives up in case it is the one in the way.
+func (w *writer) lockBetweenWriters(ctx context.Context, blame change, what string) error {
+	return w.queue(ctx, expectation{change: blame}, "DO "+postgres.Literal(`DECLARE before text := current_setting('lock_timeout'); BEGIN
+		FOR tries_left IN REVERSE CASE before WHEN '0' THEN 30 ELSE 0 END .. 0 LOOP BEGIN
+			SET LOCAL lock_timeout = '300ms'; LOCK `+what+`; PERFORM set_config('lock_timeout', before, true); RETURN;
+		EXCEPTION WHEN lock_not_available THEN
+			IF tries_left = 0 THEN RAISE; END IF;
+			PERFORM pg_sleep(0.5);
+		END; END LOOP; END`))
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/internal/store"
 )
 
 // writer sends statements in a pipeline, and checks their row counts.
@@ -123,6 +125,11 @@ func (w *writer) truncate(ctx context.Context, changes []change) error {
 		return err
 	}
 	if !referenced {
+		if w.node.Role == store.Worker {
+			if err := w.lockBetweenWriters(ctx, changes[0], strings.Join(names, ", ")); err != nil {
+				return err
+			}
+		}
 		return w.queue(ctx, expectation{change: changes[0]}, "TRUNCATE "+strings.Join(names, ", "))
 	}
 	for _, name := range names {

@@ -94,6 +94,9 @@ func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, err
 		tx.ledger[stamp.Origin] = stamp
 	} else {
 		held, known := tx.ledger[stamp.Origin]
+		if until := a.config.UntilPosition; until != 0 && held.Position > until {
+			return 0, fault.Fixf("replay into a copy from before that position", "the target is at %s, which is past --until", held.Position)
+		}
 		if taken, err := tx.ledger.Admit(stamp); !taken {
 			return alreadyHeld, err
 		}

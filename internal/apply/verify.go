@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -38,7 +39,7 @@ func (w *writer) clear(ctx context.Context, blame change, c verify.Clear) error 
 		return err
 	}
 	t, err := w.table(ctx, c.Name)
-	if err != nil {
+	if err := cmp.Or(err, c.Forget(ctx, w.conn)); err != nil {
 		return err
 	}
 	return w.deleteAroundPending(ctx, blame, t, c.Within(c.Numbers))

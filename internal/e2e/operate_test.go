@@ -1,94 +1,17 @@
 package e2e
 
 import (
-	"cmp"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 )
-
-const behindItsBack = "SET session_replication_role = replica"
-
-func (f *fleet) awaitWorkers(count int) {
-	f.t.Helper()
-	f.main.await("SELECT count(report) FROM walpipe.worker", strconv.Itoa(count))
-}
-
-// WALPIPE_TEST_VERIFY_ROWS runs it at another size.
-func TestVerifyFindsAndRepairsJustWhatDiffers(t *testing.T) {
-	rows, _ := strconv.Atoi(cmp.Or(os.Getenv("WALPIPE_TEST_VERIFY_ROWS"), "300000"))
-	f := newWritableFleet(t, sales, fmt.Sprintf("INSERT INTO sale SELECT 2 * g, g FROM generate_series(1, %d) g", rows),
-		"CREATE TABLE tag (name text PRIMARY KEY)", `INSERT INTO tag SELECT 'a "' || g || '\' FROM generate_series(1, 12000) g`)
-	good, bad := f.addWorker("good"), f.addWorker("bad")
-	pairs := f.connect(good, bad)
-	f.awaitWorkers(2)
-	f.expect("schemactl verify", "bad: matches main\ngood: matches main")
-
-	damaged := []int{1000, rows, 2*rows - 1001}
-	bad.db.exec(behindItsBack, fmt.Sprint("UPDATE sale SET amount = 0 WHERE id = ", damaged[0]), fmt.Sprint("DELETE FROM sale WHERE id = ", damaged[1]),
-		fmt.Sprintf("INSERT INTO sale VALUES (%d, 0)", damaged[2]))
-	found := strings.Split(f.fail("schemactl verify", 1, "1 of 2 workers differ", "--repair").stdout.String(), "\n")
-	for i, id := range damaged {
-		condition, ok := strings.CutPrefix(found[i], "bad: public.sale differs where ")
-		f.main.expect(fmt.Sprintf("SELECT %t AND %s FROM (SELECT %d) t (id)", ok, strings.Replace(condition, "<= id <", "<= id AND id <", 1), id), "t")
-	}
-	if len(found) != 5 || found[3] != "good: matches main" {
-		t.Fatal(found)
-	}
-	bad.fail("schemactl verify", 1, "differ")
-	f.fail("schemactl status", 1)
-
-	// A write that main has not taken yet lies in a damaged range, and another in a sound one.
-	pairs[1].jobs[1].signal(syscall.SIGSTOP)
-	bad.db.exec("INSERT INTO sale VALUES (1001, 7)", `INSERT INTO tag VALUES ('a "55\ more')`)
-	bad.db.await("SELECT count(position) FROM walpipe.outbox_transaction", "2")
-	repair := f.start("schemactl verify --repair")
-	bad.db.await("SELECT count(*) FROM walpipe.receipt WHERE integrity -> 'findings' @> '[{\"unsettled\": true, \"table\": \"tag\"}]'", "1")
-	pairs[1].jobs[1].signal(syscall.SIGCONT)
-	sent := regexp.MustCompile(`sent (\d+) rows`).FindStringSubmatch(repair.expect(0).stdout.String())
-	if n, _ := strconv.Atoi(sent[1]); n == 0 || n > 100_000 {
-		t.Fatalf("%d rows were sent", n)
-	}
-	bad.db.awaitSameAs(f.main)
-	f.main.expect("SELECT amount FROM sale WHERE id = 1001", "7")
-	bad.expect("schemactl verify", "bad: matches main")
-
-	pairs[2].jobs[0].signal(syscall.SIGKILL)
-	if out := f.fail("schemactl verify --table price --timeout 1s", 1, "1 of 2 known").stdout.String(); !strings.Contains(out, "good: no answer") {
-		t.Fatal(out)
-	}
-	f.run("schemactl retire good; schemactl verify --table price")
-}
-
-func TestVerifyGivesNoFalseAlarmUnderWrites(t *testing.T) {
-	f := newWritableFleet(t, comments)
-	f.run(`pgbench -qi "$WALPIPE_SOURCE"`)
-	f.reconcile("tables: [{match: comment, writers: workers}, {match: '*', keyless: full}]")
-	f.run("pgcapture --until now --ack write > /dev/null")
-	w := f.addWorker("w")
-	f.connect(w)
-	f.awaitWorkers(1)
-	f.write("comment.sql", "INSERT INTO comment (body) VALUES ('x')")
-	loads := []*job{f.start(`pgbench -n -c 2 -R 200 -T 600 "$WALPIPE_SOURCE"`), w.start(`pgbench -n -R 50 -T 600 -f comment.sql "$WALPIPE_SOURCE"`)}
-	for range 20 {
-		f.run("schemactl verify")
-	}
-	for _, load := range loads {
-		if !load.running() {
-			t.Fatalf("the application failed:\n%s", load.stderr.String())
-		}
-	}
-	f.main.expect("SELECT (SELECT count(*) > 100 FROM pgbench_history) AND (SELECT count(*) > 20 FROM comment)", "t")
-}
 
 func TestStalledPipelineNeverLooksHealthy(t *testing.T) {
 	t.Parallel()
@@ -119,6 +42,7 @@ func TestStalledPipelineNeverLooksHealthy(t *testing.T) {
 		{pairs[0].jobs[1], f.shell, "--nats=", []string{"has not been acknowledged"}},
 		{pairs[2].jobs[1], w.shell, "", []string{"the last transaction applied", "public.sale"}},
 		{pairs[2].jobs[1], f.shell, "", []string{"worker shop"}},
+		{pairs[1].jobs[1], f.shell, `--up-stream "UP$WALPIPE_STREAM"`, []string{"has waited in stream UP"}},
 		{pairs[3].jobs[0], w.shell, "", []string{"in the outbox"}},
 	} {
 		c.stage.signal(syscall.SIGSTOP)
@@ -224,4 +148,5 @@ func TestReplayUpToAPosition(t *testing.T) {
 	s.run("pgapply lines --until " + second)
 	s.target.expect(saleIDs, "1 2")
 	s.fail("pgapply lines --until FF/0", 1, "does not reach")
+	s.fail("pgapply lines --until "+second, 1, "past --until")
 }

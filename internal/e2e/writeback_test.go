@@ -422,3 +422,13 @@ func TestPlainDatabaseIsATransactionalOutbox(t *testing.T) {
 	s.run("outboxrelay --until now | natspub", "new origin")
 	s.expect("natssub --until now"+events, "sold=1 paid=3 more=4 restored=5")
 }
+
+func TestMigrationMovesOnlyThePendingRowsInItsWay(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, "CREATE TABLE a (id int PRIMARY KEY, v text)", "CREATE TABLE b (id int PRIMARY KEY)")
+	w := f.addWorker("w")
+	w.db.exec("INSERT INTO a VALUES (1, 'abc')", "INSERT INTO b VALUES (1)")
+	f.migrate("ALTER TABLE a ALTER v TYPE int USING v::int")
+	f.sendDown(w)
+	w.db.expect("SELECT (SELECT count(*) FROM a) || ' ' || (SELECT count(*) FROM b)", "0 1")
+}

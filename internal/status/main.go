@@ -92,7 +92,7 @@ type Worker struct {
 	Lag           float64 `json:"lag"`
 	LagBytes      uint64  `json:"lag_bytes"`
 	SchemaVersion int64   `json:"schema_version"`
-	// Integrity is "matches", "differs" or "unverified".
+	// Integrity is the last verify's verdict.
 	Integrity string `json:"integrity"`
 	Parked    int64  `json:"parked"`
 	Suspended string `json:"suspended,omitzero"`
@@ -109,7 +109,7 @@ func (in *inspector) inspectWorkers(ctx context.Context) error {
 }
 
 func (in *inspector) inspectWorker(record store.WorkerRecord) Worker {
-	w := Worker{Name: record.Name, LastContact: record.HeardAt.UTC(), Integrity: "unverified", Parked: record.Parked, Suspended: cmp.Or(record.Fork, record.Gap)}
+	w := Worker{Name: record.Name, LastContact: record.HeardAt.UTC(), Integrity: verify.Unverified, Parked: record.Parked, Suspended: cmp.Or(record.Fork, record.Gap)}
 	if silence := in.age(record.HeardAt); silence > in.MaxSilence {
 		in.problem("see docs/runbook.md, A shop is offline; if it is gone for good, `schemactl retire "+w.Name+"`", "worker %s has been silent for %s", w.Name, silence.Round(time.Second))
 	}
@@ -120,8 +120,7 @@ func (in *inspector) inspectWorker(record store.WorkerRecord) Worker {
 	}
 	var integrity verify.Integrity
 	if json.Unmarshal(record.Integrity, &integrity) == nil {
-		if w.Integrity = "matches"; !integrity.Matches() {
-			w.Integrity = "differs"
+		if w.Integrity = integrity.Verdict(); w.Integrity == verify.Differs {
 			in.problem(repairHint, "the last verify found that worker %s differs from main", w.Name)
 		}
 	}

@@ -23,6 +23,7 @@ import (
 // Config is the command line of `schemactl status`.
 type Config struct {
 	Stream     string        `default:"DOWN" help:"With --nats, main's stream."`
+	UpStream   string        `default:"UP" help:"With --nats, the workers' stream."`
 	MaxLag     time.Duration `default:"5m" help:"Lag, or age of the outbox, that counts as a problem."`
 	MaxSilence time.Duration `default:"15m" help:"On main, how long a worker may go without reporting."`
 	Hold       time.Duration `default:"3m" help:"natspub's --hold, by which a healthy slot is behind."`
@@ -154,7 +155,7 @@ func (in *inspector) inspectNode(ctx context.Context) error {
 	}
 	last, err := verify.LastIntegrity(ctx, in.conn)
 	if last.Run != "" {
-		if in.Integrity = &last; !last.Matches() {
+		if in.Integrity = &last; last.Verdict() == verify.Differs {
 			in.problem(repairHint, "the last verify found that this worker differs from main")
 		}
 	}

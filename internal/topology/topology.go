@@ -35,7 +35,11 @@ func Read(path string) ([]publication.Rule, error) {
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("%s is empty; it needs a list of tables", path)
 	} else if err != nil {
-		return nil, fmt.Errorf("%s, %s (a pattern that starts with * needs quotes)", path, strings.TrimPrefix(err.Error(), "yaml: "))
+		cause := strings.TrimPrefix(err.Error(), "yaml: ")
+		if strings.Contains(cause, "alphabetic or numeric") || strings.Contains(cause, "unknown anchor") {
+			cause += " (a pattern that starts with * needs quotes)"
+		}
+		return nil, fmt.Errorf("%s, %s", path, cause)
 	}
 	r := reader{path: path}
 	if err := decoder.Decode(&second); !errors.Is(err, io.EOF) && (err != nil || second.Content[0].Tag != "!!null") {

@@ -34,7 +34,7 @@ type Run struct {
 
 // Ask puts the checksums of every replicated table in the stream, and has the workers report.
 func (r *Run) Ask(ctx context.Context, conn *pgx.Conn) error {
-	conclusion := Conclude{Run: r.Name, Only: r.Only}
+	conclusion := Conclude{Run: r.Name, Only: r.Only, Partial: !r.Filter.IsZero()}
 	err := r.askTables(ctx, conn, &conclusion)
 	if err != nil {
 		conclusion.Failure = err.Error()
@@ -82,13 +82,17 @@ func (r *Run) askTables(ctx context.Context, conn *pgx.Conn, conclusion *Conclud
 // askTable holds the table still for only as long as it takes to open a snapshot and to mark that place in the stream.
 func (r *Run) askTable(ctx context.Context, conn, scanner *pgx.Conn, name pattern.Name) (err error) {
 	command := Checksum{Run: r.Name, Only: r.Only, Encoding: conn.PgConn().ParameterStatus("server_encoding")}
-	if command.Ranges, err = divide(ctx, conn, name); err != nil {
+	if err := r.inAGap(ctx, conn, func() (err error) {
+		command.Ranges, err = divide(ctx, conn, name)
+		return err
+	}); err != nil {
 		return err
 	}
 	r.ranges[name] = command.Ranges
 	if err := r.inAGap(ctx, conn, func() error {
 		// The scanner's lock comes first: behind ours, a waiting ALTER TABLE would block it for ever.
-		if _, err := scanner.Exec(ctx, "ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "+scanning+"; LOCK ONLY "+postgres.Table(name)+" IN ACCESS SHARE MODE"); err != nil {
+		if _, err := scanner.Exec(ctx, "ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '1s'; "+
+			"LOCK ONLY "+postgres.Table(name)+" IN ACCESS SHARE MODE; "+scanning); err != nil {
 			return err
 		}
 		relation, err := fleet.LockAgainstWrites(ctx, conn, name)
@@ -116,15 +120,22 @@ func (r *Run) askTable(ctx context.Context, conn, scanner *pgx.Conn, name patter
 	return store.Send(ctx, conn, expect)
 }
 
-// inAGap runs a transaction that keeps writers waiting for a tenth of a second at most, and then makes way for them.
+// inAGap runs a transaction that keeps writers waiting for a tenth of a second, and then makes way for them.
+// Writers that always overlap leave no such gap, so every tenth try waits for a second.
 func (r *Run) inAGap(ctx context.Context, conn *pgx.Conn, work func() error) error {
-	for deadline := time.Now().Add(r.Patience); ; time.Sleep(500 * time.Millisecond) {
-		err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = '100ms'"}, func(pgx.Tx) error { return work() })
+	deadline := time.Now().Add(r.Patience)
+	for try := 1; ; try++ {
+		begin := "BEGIN; SET LOCAL lock_timeout = '100ms'"
+		if try%10 == 0 {
+			begin = "BEGIN; SET LOCAL lock_timeout = '1s'"
+		}
+		err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: begin}, func(pgx.Tx) error { return work() })
 		if postgres.Code(err) != postgres.LockNotAvailable {
 			return err
 		} else if time.Now().After(deadline) {
-			return fault.Fixf("try again when it has ended, or raise --timeout", "a long transaction is writing to the table")
+			return fault.Fixf("try again when it has ended, or raise --timeout", "a long transaction is writing to the table, or has locked it")
 		}
+		time.Sleep(500 * time.Millisecond)
 	}
 }
 
@@ -158,7 +169,10 @@ func (r *Run) Repair(ctx context.Context, conn *pgx.Conn, results []Result) (row
 }
 
 func (c *Clear) send(ctx context.Context, conn *pgx.Conn) (int64, error) {
-	if len(c.Bounds) == 0 { // perhaps keyless, and then the other workers would get each row twice
+	var keyed bool
+	if err := conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1::text::regclass AND contype = 'p')", postgres.Table(c.Name)).Scan(&keyed); err != nil {
+		return 0, err
+	} else if !keyed { // the other workers would get each row twice
 		return fleet.Resend(ctx, conn, c.Name)
 	}
 	relation, err := fleet.LockAgainstWrites(ctx, conn, c.Name)

@@ -4,6 +4,7 @@ package verify
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -104,6 +105,12 @@ func (Checksum) Kind() string { return "checksum" }
 
 // sums maps the number of each range that has rows to their count and checksum.
 type sums map[int]string
+
+func (s sums) rows(n int) int {
+	count, _, _ := strings.Cut(s[n], " ")
+	rows, _ := strconv.Atoi(count) // a range without rows has no entry
+	return rows
+}
 
 func (c Checksum) take(ctx context.Context, conn *pgx.Conn) (result sums, err error) {
 	columns := make([]string, len(c.Columns))

@@ -20,16 +20,18 @@ type Result struct {
 
 // Collect waits on main until every known worker has reported, or for as long as timeout.
 func (r *Run) Collect(ctx context.Context, conn *pgx.Conn, timeout time.Duration) (results []Result, err error) {
+	answers := map[string]Integrity{} // kept, since a worker's next run overwrites its answer
 	err = poll(ctx, timeout, func() (bool, error) {
 		workers, err := store.Workers(ctx, conn)
 		results = nil
 		complete := len(workers) > 0
 		for _, w := range workers {
-			result := Result{Node: w.Name, Origin: w.Origin}
-			if result.Answered = json.Unmarshal(w.Integrity, &result.Integrity) == nil && result.Run == r.Name; !result.Answered {
-				result.Integrity, complete = Integrity{}, false
+			var last Integrity
+			if json.Unmarshal(w.Integrity, &last) == nil && last.Run == r.Name {
+				answers[w.Origin] = last
 			}
-			results = append(results, result)
+			answer, answered := answers[w.Origin]
+			results, complete = append(results, Result{w.Name, w.Origin, answered, answer}), complete && answered
 		}
 		return complete, err
 	})

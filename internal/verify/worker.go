@@ -34,6 +34,8 @@ type Conclude struct {
 	Only string `json:",omitzero"`
 	// Tables are those that the run has checksums for.
 	Tables []pattern.Name
+	// Partial means that a filter has left other tables out.
+	Partial bool `json:",omitzero"`
 	// Failure is why main could not finish.
 	Failure string `json:",omitzero"`
 }
@@ -51,6 +53,16 @@ type Clear struct {
 // Kind implements store.Command.
 func (Clear) Kind() string { return "clear" }
 
+// Forget drops what a worker's last run found in the table, since it is being put right.
+func (c Clear) Forget(ctx context.Context, conn *pgx.Conn) error {
+	last, err := LastIntegrity(ctx, conn)
+	if err == nil {
+		last.Findings = slices.DeleteFunc(last.Findings, func(f Finding) bool { return f.name() == c.Name })
+		_, err = conn.Exec(ctx, "UPDATE walpipe.receipt SET integrity = $1", last)
+	}
+	return err
+}
+
 // Integrity is one worker's result.
 type Integrity struct {
 	Run      string    `json:"run"`
@@ -67,6 +79,8 @@ type Finding struct {
 	// Unsettled means that the range holds writes that await a receipt, so it is expected to differ.
 	Unsettled bool   `json:"unsettled,omitzero"`
 	Error     string `json:"error,omitzero"`
+	// Earlier means that a former run found it, and this one could not look.
+	Earlier bool `json:"earlier,omitzero"`
 }
 
 func (f Finding) name() pattern.Name { return pattern.Name{Schema: f.Schema, Table: f.Table} }
@@ -77,22 +91,44 @@ func (f Finding) String() string {
 		return "could not be compared: " + f.Error
 	case f.Error != "":
 		return fmt.Sprintf("%s could not be compared: %s", f.name(), f.Error)
+	case f.Earlier:
+		return fmt.Sprintf("%s differed where %s, and has not been compared since", f.name(), f.Range)
 	case f.Unsettled:
 		return fmt.Sprintf("%s was not compared where %s: it has writes that await main's receipt", f.name(), f.Range)
 	}
 	return fmt.Sprintf("%s differs where %s", f.name(), f.Range)
 }
 
-// Matches reports whether nothing is known to differ.
-func (i Integrity) Matches() bool {
-	return !slices.ContainsFunc(i.Findings, func(f Finding) bool { return !f.Unsettled })
+// The verdicts of a run on one worker.
+const (
+	Matches = "matches"
+	// Incomplete means that all matched but for ranges with writes on their way.
+	Incomplete = "incomplete"
+	Differs    = "differs"
+	// Unverified means that there has been no run, or that main could not finish it.
+	Unverified = "unverified"
+)
+
+// Verdict sums the findings up.
+func (i Integrity) Verdict() string {
+	switch {
+	case slices.ContainsFunc(i.Findings, Finding.differs):
+		return Differs
+	case i.Run == "" || slices.ContainsFunc(i.Findings, func(f Finding) bool { return !f.Unsettled }):
+		return Unverified
+	case len(i.Findings) > 0:
+		return Incomplete
+	}
+	return Matches
 }
+
+func (f Finding) differs() bool { return f.Table != "" && !f.Unsettled }
 
 // side is a worker's row of walpipe.checksum.
 type side struct {
 	Ranges   Ranges
 	Sums     sums
-	Pending  []int
+	Pending  map[int]int
 	Compared bool
 	Findings []Finding
 }
@@ -112,8 +148,10 @@ func (c Checksum) Obey(ctx context.Context, conn *pgx.Conn) error {
 	var err error
 	if encoding := conn.PgConn().ParameterStatus("server_encoding"); encoding != c.Encoding {
 		err = fmt.Errorf("main's encoding is %s, and this database's %s", c.Encoding, encoding)
-	} else if s.Sums, err = c.take(ctx, conn); err == nil {
-		s.Pending, err = c.pendingRanges(ctx, conn) // after the scan, so that none of the writes it saw is missed
+	} else if err = c.checkColumns(ctx, conn); err == nil {
+		if s.Sums, err = c.take(ctx, conn); err == nil {
+			s.Pending, err = c.pendingRanges(ctx, conn) // after the scan, so that none of the writes it saw is missed
+		}
 	}
 	if _, undoErr := conn.Exec(ctx, "ROLLBACK TO checksum"); undoErr != nil || postgres.Transient(err) {
 		return cmp.Or(undoErr, err)
@@ -124,12 +162,25 @@ func (c Checksum) Obey(ctx context.Context, conn *pgx.Conn) error {
 	return s.save(ctx, conn, c.Run)
 }
 
-func (c Checksum) pendingRanges(ctx context.Context, conn *pgx.Conn) (numbers []int, err error) {
+// checkColumns finds a column that only the worker has. One that it lacks fails the scan.
+func (c Checksum) checkColumns(ctx context.Context, conn *pgx.Conn) error {
+	var extra []string
+	err := conn.QueryRow(ctx, `SELECT array(SELECT attname::text FROM pg_attribute WHERE attrelid = $1::text::regclass
+		AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND attname <> ALL ($2::text[]))`, postgres.Table(c.Name), c.Columns).Scan(&extra)
+	if len(extra) > 0 {
+		return fmt.Errorf("main's table has no column %q", extra[0])
+	}
+	return err
+}
+
+// pendingRanges counts, by range, the keys that await a receipt.
+func (c Checksum) pendingRanges(ctx context.Context, conn *pgx.Conn) (keys map[int]int, err error) {
 	// The first field of a key's record, unquoted.
 	const first = `regexp_replace(regexp_replace(substring(k FROM '^\(("(?:[^"]|"")*"|[^,)]*)'), '^"(.*)"$', '\1'), '(["\\])\1', '\1', 'g')`
-	err = conn.QueryRow(ctx, "SELECT array(SELECT DISTINCT "+c.rangeOf(c.value(first))+
-		" FROM walpipe.outbox, unnest(ARRAY[key, old_key]) k WHERE relation = $2::text::regclass AND k IS NOT NULL)", c.Bounds, postgres.Table(c.Name)).Scan(&numbers)
-	return numbers, err
+	err = conn.QueryRow(ctx, "SELECT coalesce(jsonb_object_agg(n, keys), '{}') FROM (SELECT "+c.rangeOf(c.value(first))+
+		", count(DISTINCT k) FROM walpipe.outbox, unnest(ARRAY[key, old_key]) k WHERE relation = $2::text::regclass AND k IS NOT NULL GROUP BY 1) s (n, keys)",
+		c.Bounds, postgres.Table(c.Name)).Scan(&keys)
+	return keys, err
 }
 
 // Obey compares, if this worker took the table's checksums.
@@ -143,7 +194,9 @@ func (e Expect) Obey(ctx context.Context, conn *pgx.Conn) error {
 	}
 	for n := range len(s.Ranges.Bounds) + 1 {
 		if s.Sums[n] != e.Sums[n] {
-			s.Findings = append(s.Findings, Finding{Schema: e.Schema, Table: e.Table, Number: n, Range: s.Ranges.describe(n), Unsettled: slices.Contains(s.Pending, n)})
+			// Each pending key explains one row more or less.
+			gap := s.Sums.rows(n) - e.Sums.rows(n)
+			s.Findings = append(s.Findings, Finding{Schema: e.Schema, Table: e.Table, Number: n, Range: s.Ranges.describe(n), Unsettled: s.Pending[n] >= max(gap, -gap, 1)})
 		}
 	}
 	s.Compared, s.Sums, s.Ranges.Bounds = true, nil, nil
@@ -172,6 +225,17 @@ func (c Conclude) Obey(ctx context.Context, conn *pgx.Conn, gets func(pattern.Na
 	}
 	if c.Failure != "" {
 		result.Findings = append(result.Findings, Finding{Error: c.Failure})
+	}
+	last, err := LastIntegrity(ctx, conn)
+	if err != nil {
+		return err
+	}
+	for _, f := range last.Findings {
+		leftOut := (c.Partial || c.Failure != "") && !compared[f.name()]
+		if f.differs() && (leftOut || slices.ContainsFunc(result.Findings, func(now Finding) bool { return now.Unsettled && now.name() == f.name() })) {
+			f.Earlier = true
+			result.Findings = append(result.Findings, f)
+		}
 	}
 	text, _ := json.Marshal(result, jsontext.AllowInvalidUTF8(true)) // which leaves nothing to fail
 	if _, err := conn.Exec(ctx, "UPDATE walpipe.receipt SET integrity = $1::text::jsonb", string(text)); err != nil {

@@ -18,6 +18,11 @@ groups:
         for: 5m
         annotations:
           summary: "pgcapture on {{ $labels.instance }} sends not even heartbeats, so its slot keeps WAL."
+      - alert: WalpipeApplySilent
+        expr: time() - walpipe_last_transaction_timestamp_seconds{stage="pgapply"} > 900
+        for: 5m
+        annotations:
+          summary: "pgapply on {{ $labels.instance }} gets not even heartbeats or reports."
       - alert: WalpipeLagging
         expr: walpipe_lag_seconds{stage="pgapply"} > 300 and rate(walpipe_transactions_total{stage="pgapply"}[5m]) > 0
         for: 15m

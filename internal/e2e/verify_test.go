@@ -1,0 +1,149 @@
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+const behindItsBack = "SET session_replication_role = replica"
+
+func (f *fleet) awaitWorkers(count int) {
+	f.t.Helper()
+	f.main.await("SELECT count(report) FROM walpipe.worker", strconv.Itoa(count))
+}
+
+// WALPIPE_TEST_VERIFY_ROWS runs it at another size.
+func TestVerifyFindsAndRepairsJustWhatDiffers(t *testing.T) {
+	rows, _ := strconv.Atoi(cmp.Or(os.Getenv("WALPIPE_TEST_VERIFY_ROWS"), "300000"))
+	f := newWritableFleet(t, sales, fmt.Sprintf("INSERT INTO sale SELECT 2 * g, g FROM generate_series(1, %d) g", rows),
+		"CREATE TABLE tag (name text PRIMARY KEY)", `INSERT INTO tag SELECT 'a "' || g || '\' FROM generate_series(1, 12000) g`)
+	good, bad := f.addWorker("good"), f.addWorker("bad")
+	pairs := f.connect(good, bad)
+	f.awaitWorkers(2)
+	f.expect("schemactl verify", "bad: matches main\ngood: matches main")
+
+	damaged := []int{1000, rows, 2*rows - 1001}
+	bad.db.exec(behindItsBack, fmt.Sprint("UPDATE sale SET amount = 0 WHERE id = ", damaged[0]), fmt.Sprint("DELETE FROM sale WHERE id = ", damaged[1]),
+		fmt.Sprintf("INSERT INTO sale VALUES (%d, 0)", damaged[2]))
+	found := strings.Split(f.fail("schemactl verify", 1, "1 of 2 workers differ", "--repair").stdout.String(), "\n")
+	for i, id := range damaged {
+		condition, ok := strings.CutPrefix(found[i], "bad: public.sale differs where ")
+		f.main.expect(fmt.Sprintf("SELECT %t AND %s FROM (SELECT %d) t (id)", ok, strings.Replace(condition, "<= id <", "<= id AND id <", 1), id), "t")
+	}
+	if len(found) != 5 || found[3] != "good: matches main" {
+		t.Fatal(found)
+	}
+	bad.fail("schemactl verify", 1, "differ")
+	f.fail("schemactl status", 1)
+
+	// A write that main has not taken yet lies in a damaged range, and another in a sound one.
+	pairs[1].jobs[1].signal(syscall.SIGSTOP)
+	bad.db.exec("INSERT INTO sale VALUES (1001, 7)", `INSERT INTO tag VALUES ('a "55\ more')`)
+	bad.db.await("SELECT count(position) FROM walpipe.outbox_transaction", "2")
+	repair := f.start("schemactl verify --repair")
+	bad.db.await("SELECT count(*) FROM walpipe.receipt WHERE integrity -> 'findings' @> '[{\"unsettled\": true, \"table\": \"tag\"}]'", "1")
+	pairs[1].jobs[1].signal(syscall.SIGCONT)
+	sent := regexp.MustCompile(`sent (\d+) rows`).FindStringSubmatch(repair.expect(0).stdout.String())
+	if n, _ := strconv.Atoi(sent[1]); n == 0 || n > 100_000 {
+		t.Fatalf("%d rows were sent", n)
+	}
+	bad.db.awaitSameAs(f.main)
+	f.main.expect("SELECT amount FROM sale WHERE id = 1001", "7")
+	bad.expect("schemactl verify", "bad: matches main")
+
+	pairs[2].jobs[0].signal(syscall.SIGKILL)
+	if out := f.fail("schemactl verify --table price --timeout 1s", 1, "1 of 2 known").stdout.String(); !strings.Contains(out, "good: no answer") {
+		t.Fatal(out)
+	}
+	f.run("schemactl retire good; schemactl verify --table price")
+}
+
+func TestVerifyGivesNoFalseAlarmUnderWrites(t *testing.T) {
+	f := newWritableFleet(t, comments)
+	f.run(`pgbench -qi "$WALPIPE_SOURCE"`)
+	f.reconcile("tables: [{match: comment, writers: workers}, {match: '*', keyless: full}]")
+	f.run("pgcapture --until now --ack write > /dev/null")
+	w := f.addWorker("w")
+	f.connect(w)
+	f.awaitWorkers(1)
+	f.write("comment.sql", "INSERT INTO comment (body) VALUES ('x')")
+	loads := []*job{f.start(`pgbench -n -c 2 -R 200 -T 600 "$WALPIPE_SOURCE"`), w.start(`pgbench -n -R 50 -T 600 -f comment.sql "$WALPIPE_SOURCE"`)}
+	for range 20 {
+		f.run("schemactl verify")
+	}
+	for _, load := range loads {
+		if !load.running() {
+			t.Fatalf("the application failed:\n%s", load.stderr.String())
+		}
+	}
+	f.main.expect("SELECT (SELECT count(*) > 100 FROM pgbench_history) AND (SELECT count(*) > 20 FROM comment)", "t")
+}
+
+func TestVerifyKeepsWhatItCouldNotLookAt(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, sales, "INSERT INTO sale SELECT g, g FROM generate_series(1, 4000) g")
+	w := f.addWorker("w")
+	pairs := f.connect(w)
+	f.awaitWorkers(1)
+	verifyWithAPendingWrite := func(id int, want string) {
+		t.Helper()
+		before := w.db.value("SELECT coalesce(integrity ->> 'run', '') FROM walpipe.receipt")
+		pairs[1].jobs[1].signal(syscall.SIGSTOP)
+		w.db.exec(fmt.Sprintf("INSERT INTO sale VALUES (%d, 1)", id))
+		job := f.start("schemactl verify")
+		eventually(t, "the worker has answered", func() bool {
+			return w.db.value("SELECT coalesce(integrity ->> 'run', '') FROM walpipe.receipt") != before
+		})
+		pairs[1].jobs[1].signal(syscall.SIGCONT)
+		if job.status(); !strings.Contains(job.stdout.String(), want) {
+			t.Fatalf("want %q:\n%s", want, job.stdout.String())
+		}
+		w.db.await("SELECT count(*) FROM walpipe.outbox WHERE key IS NOT NULL", "0")
+	}
+	verifyWithAPendingWrite(-1, "w: incomplete")
+	w.db.exec(behindItsBack, "UPDATE sale SET amount = 0 WHERE id = 5")
+	f.fail("schemactl verify", 1, "differ")
+	f.fail("schemactl verify --table price", 1, "differ")
+	verifyWithAPendingWrite(-2, "public.sale differed")
+	f.run("schemactl verify --repair")
+	w.db.exec(behindItsBack, "DELETE FROM sale WHERE id > 10")
+	verifyWithAPendingWrite(-3, "public.sale differs")
+	f.run("schemactl verify --repair")
+
+	w.db.exec("ALTER TABLE price ADD note text")
+	if out := f.fail("schemactl verify", 1, "differ").stdout.String(); !strings.Contains(out, `no column "note"`) {
+		t.Fatal(out)
+	}
+	_, err := f.main.connect().Exec(t.Context(), "BEGIN; LOCK price")
+	must(t, err)
+	f.fail("schemactl verify --timeout 1s", 1, "has locked it")
+}
+
+func TestRepairKeepsOutOfTheShopsWay(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, sales, "INSERT INTO sale VALUES (1, 1)",
+		"CREATE TABLE wide (id int PRIMARY KEY, v text)", "INSERT INTO wide SELECT g, repeat('x', 400) FROM generate_series(1, 50000) g")
+	good, bad := f.addWorker("good"), f.addWorker("bad")
+	f.connect(good, bad)
+	f.awaitWorkers(2)
+	const file = "SELECT pg_relation_filenode('sale')"
+	before := good.db.value(file)
+	bad.db.exec(behindItsBack, "UPDATE wide SET v = 'y' WHERE id % 1000 = 0", "DELETE FROM sale")
+	till := bad.db.connect()
+	_, err := till.Exec(t.Context(), "BEGIN; INSERT INTO wide VALUES (-1)")
+	must(t, err)
+	repair := f.start("schemactl verify --repair")
+	bad.db.await("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'wide'::regclass", "1")
+	bad.db.exec("INSERT INTO wide VALUES (-2)") // which would wait for the till
+	_, err = till.Exec(t.Context(), "COMMIT")
+	must(t, err)
+	repair.expect(0)
+	bad.db.awaitSameAs(f.main)
+	good.db.expect(file, before) // not truncated
+}
