@@ -21,6 +21,7 @@ type backlog struct {
 	templates map[template]bool // made so far
 	published *testserver.NATS  // holds the whole backlog, once a trial has asked for that
 	rowLines  *rowLines         // as the first contender to print them did
+	fleet
 }
 
 type template struct {
@@ -91,17 +92,13 @@ func (b *backlog) resetTarget(ctx context.Context, target *testserver.Postgres, 
 		}
 		b.templates[from] = true
 	}
-	create := "CREATE DATABASE " + benchDB + " TEMPLATE " + from.name
-	if target.Version() >= 15 {
-		create += " STRATEGY file_copy" // the default would write it all to the WAL
-	}
-	return execute(ctx, target.DSN(adminDB), "DROP DATABASE IF EXISTS "+benchDB+" (FORCE)", create)
+	return recreate(ctx, target, benchDB, from.name)
 }
 
-func (b *backlog) checkRows(ctx context.Context, target *testserver.Postgres) error {
+func checkRows(ctx context.Context, target *testserver.Postgres, digest string) error {
 	got, err := testserver.Digest(ctx, target.DSN(benchDB))
-	if err == nil && got != b.digest {
-		return fmt.Errorf("the rows differ: the target holds\n%sbut the source holds\n%s", got, b.digest)
+	if err == nil && got != digest {
+		return fmt.Errorf("the rows differ: the target holds\n%sbut the source holds\n%s", got, digest)
 	}
 	return err
 }

@@ -6,6 +6,7 @@ type contender struct {
 	workers  int                // target databases; none if it ends in a pipe
 	arrange  func(*trial) error // prepares, off the clock, what the trial then starts
 	drive    func(*trial) error // a live leg's work, once the backlog has arrived
+	job      func(*trial) error // the whole trial, for what does not move the source's backlog
 	snapshot bool               // copies the source's rows into empty tables
 	tenth    bool               // gets a backlog a tenth of the size
 	counted  bool               // runs once, through proxies that count bytes, and its time is not used
@@ -31,7 +32,26 @@ var (
 	idling      = allStages.driven("idle", idle)
 	ownLatency  = allStages.driven("latency", timeCommits)
 	peerLatency = subscription.driven("latency", timeCommits)
+
+	pgDump     = contender{name: "pg_dump", job: dumpAlone}
+	ownDump    = contender{name: "schemactl snapshot", job: takeSnapshot}
+	pgRestore  = contender{name: "pg_restore", workers: 1, job: restoreAlone}
+	ownRestore = contender{name: "schemactl restore", workers: 1, job: restoreSnapshot}
+
+	writingBack = contender{name: "writing back", workers: 2, job: writeBack}
+	bothWays    = contender{name: "four pipelines", workers: 1, arrange: arrangeBothWays}
+	upLatency   = bothWays.driven("latency", timeWorkerCommits)
+	fleetIdling = bothWays.driven("idle", idle)
+
+	withoutTriggers = contender{name: "pgbench without triggers", workers: 1, job: sellWithoutTriggers}
+	withTriggers    = contender{name: "pgbench on a worker", workers: 1, job: sellWithTriggers}
+
+	checksumScan = contender{name: "checksum scan", job: scanAccounts}
+	verifying    = contender{name: "schemactl verify", workers: 1, job: verifyFleet}
 )
+
+// tied says that it runs only on its leg's own workloads.
+func (c contender) tied() bool { return c.drive != nil || c.job != nil }
 
 func (c contender) driven(what string, drive func(*trial) error) contender {
 	c.name, c.drive = c.name+", "+what, drive

@@ -29,10 +29,20 @@ var legs = []leg{
 		map[string]float64{"bulk": 1, "single": 1, "tpcb": 1, "wide": 1, "scattered": 1, "many": 1}),
 	{"bytes", "Bytes a worker receives from the broker, against pgoutput's", []workload{tpcb},
 		[]contender{pgoutput.countingBytes(), worker.countingBytes()}, brokerRows},
-	{"idle", "Idle CPU", onlyLive, []contender{idling}, idleRows},
+	{"idle", "Idle CPU", onlyLive, []contender{idling, fleetIdling}, idleRows},
 	{"scaling", "All four stages at ten times the backlog", []workload{bulk, tpcb}, []contender{allStages, smallBacklog}, scalingRows},
 	{"plugins", "What pgoutput saves over wal2json on the source", []workload{tpcb},
 		[]contender{wal2json, pgoutput, capture, wal2json.countingBytes(), pgoutput.countingBytes(), capture.countingBytes()}, pluginRows},
+	{"dump", "`schemactl snapshot` and `restore`, against pg_dump and pg_restore alone", []workload{stored},
+		[]contender{pgDump, ownDump, pgRestore, ownRestore}, dumpRows},
+	{"writeback", "A worker's backlog reaching main, against a built-in subscription", []workload{bulk},
+		[]contender{subscription, writingBack}, writeBackRows},
+	{"uplatency", "A worker's commit to visible on main at 500 commits a second, polled every millisecond", onlyLive,
+		[]contender{upLatency}, upLatencyRows},
+	{"trigger", "What a worker's triggers cost pgbench, with synchronous_commit off", []workload{keyed},
+		[]contender{withoutTriggers, withTriggers}, triggerRows},
+	{"verify", "`schemactl verify` with one worker, against a checksum scan on main", []workload{large},
+		[]contender{checksumScan, verifying}, verifyRows},
 }
 
 // race is a leg that compares times. Targets are least speed-ups, by workload.
@@ -49,7 +59,7 @@ func (o options) chosenLegs() []leg {
 		if len(o.Legs) > 0 && !slices.Contains(o.Legs, l.name) {
 			continue
 		}
-		if len(o.Workloads) > 0 && !slices.Contains(l.workloads, live) {
+		if len(o.Workloads) > 0 && !slices.ContainsFunc(l.contenders, contender.tied) {
 			l.workloads = slices.DeleteFunc(slices.Clone(backlogWorkloads), func(w workload) bool {
 				return !slices.Contains(o.Workloads, w.name)
 			})

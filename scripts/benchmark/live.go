@@ -8,12 +8,15 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/walpipe/walpipe/internal/testserver"
 )
 
 // Commits a second.
 const (
-	followRate  = 10_000
-	latencyRate = 1000
+	followRate    = 10_000
+	latencyRate   = 1000
+	upLatencyRate = 500
 )
 
 // liveSeconds shortens a live leg with the scale, but leaves enough to measure.
@@ -46,23 +49,29 @@ func follow(t *trial) error {
 	return err
 }
 
-// timeCommits measures, for each row, from the return of its durable commit to
-// the first poll of the worker that shows it.
-func timeCommits(t *trial) error {
+func timeCommits(t *trial) error { return t.timeCommitsBetween(t.source, t.workers[0], latencyRate) }
+
+func timeWorkerCommits(t *trial) error {
+	return t.timeCommitsBetween(t.workers[0], t.source, upLatencyRate)
+}
+
+// timeCommitsBetween measures, for each row, from the return of its durable commit to
+// the first poll of the other node that shows it.
+func (t *trial) timeCommitsBetween(from, to *testserver.Postgres, rate int) error {
 	const writers = 8 // enough to hold the rate while each waits for the disk
-	count := int(latencyRate * t.liveSeconds(5))
+	count := int(float64(rate) * t.liveSeconds(5))
 	committed, visible := make([]time.Time, count), make([]time.Time, count)
 	all, ctx := errgroup.WithContext(t.Context)
 	all.Go(func() error {
-		return withConn(ctx, t.workers[0].DSN(benchDB), func(conn *pgx.Conn) error { return watchRows(ctx, conn, visible) })
+		return withConn(ctx, to.DSN(benchDB), func(conn *pgx.Conn) error { return watchRows(ctx, conn, visible) })
 	})
 	began := time.Now().Add(200 * time.Millisecond) // everyone has connected by then
 	var taken atomic.Int64
 	for range writers {
 		all.Go(func() error {
-			return withConn(ctx, t.source.DSN(benchDB), func(conn *pgx.Conn) error {
+			return withConn(ctx, from.DSN(benchDB), func(conn *pgx.Conn) error {
 				for id := taken.Add(1) - 1; id < int64(count); id = taken.Add(1) - 1 {
-					time.Sleep(time.Until(began.Add(time.Duration(id) * time.Second / latencyRate)))
+					time.Sleep(time.Until(began.Add(time.Duration(id) * time.Second / time.Duration(rate))))
 					if _, err := conn.Exec(ctx, "INSERT INTO event (id) VALUES ($1)", id); err != nil {
 						return err
 					}

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
+	"path/filepath"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -17,7 +17,7 @@ import (
 
 type options struct {
 	Legs      []string `enum:"${legs}" placeholder:"LEG" help:"Legs to run, of: ${legs}. Default: all of them."`
-	Workloads []string `enum:"${workloads}" placeholder:"NAME" help:"Workloads to run the legs on, of: ${workloads}. Default: each leg's own."`
+	Workloads []string `enum:"${workloads}" placeholder:"NAME" help:"Workloads to run the legs on, of: ${workloads}. Default: each leg's own, which live and fleet legs always keep."`
 	Runs      int      `default:"3" help:"Runs to take the median of."`
 	Scale     float64  `default:"1" help:"Multiplies the size of backlogs and tables, and the length of live legs."`
 	Profiles  string   `type:"path" placeholder:"DIR" help:"Keep a CPU profile of each stage's last run here, relative to the repository."`
@@ -60,10 +60,18 @@ func (o options) run(ctx context.Context, binDir string) error {
 	}
 	r := &rig{options: o, binDir: binDir, source: source}
 	defer r.close()
+	if r.dumps, err = os.MkdirTemp("", "walpipe-dumps-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(r.dumps)
+	// schemactl must find the very pg_dump and pg_restore that it is compared with.
+	if err := os.Setenv("PATH", filepath.Dir(source.Bin("pg_dump"))+":"+os.Getenv("PATH")); err != nil {
+		return err
+	}
 
 	chosen := o.chosenLegs()
 	measured := &results{series: map[entry]series{}}
-	for _, w := range slices.Concat(backlogWorkloads, onlyLive) {
+	for _, w := range allWorkloads {
 		if err := r.measure(ctx, w.scaled(o.Scale), contendersOn(chosen, w, false), measured); err != nil {
 			return err
 		}

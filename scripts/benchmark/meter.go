@@ -40,7 +40,7 @@ func (t *trial) stopMeter() error {
 
 // readCounters reads everything that only grows. Processes of one name add up.
 func (t *trial) readCounters() (sample, error) {
-	names := map[int]string{t.source.PID(): "source"}
+	names := map[int]string{t.writer.PID(): "source"}
 	for _, worker := range t.workers {
 		names[worker.PID()] = "target"
 	}

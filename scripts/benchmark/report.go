@@ -46,7 +46,10 @@ func (r *rig) report(chosen []leg, measured *results) {
 }
 
 func costRows(r *results) []row {
-	processes := slices.Concat([]string{"source", "target", "broker", "pg_recvlogical"}, stageNames)
+	processes := slices.Concat([]string{"source", "target", "broker", "pg_recvlogical", "pg_dump", "pg_restore"}, programNames)
+	processes = slices.DeleteFunc(processes, func(process string) bool {
+		return !slices.ContainsFunc(r.entries, func(e entry) bool { return r.series[e].has(cpuOf(process)) })
+	})
 	var rows []row
 	for _, e := range r.entries {
 		runs := r.series[e]

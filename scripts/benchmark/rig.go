@@ -22,6 +22,7 @@ var serverSettings = map[string]string{
 type rig struct {
 	options
 	binDir  string
+	dumps   string // a temporary directory
 	source  *testserver.Postgres
 	targets []*testserver.Postgres
 }

@@ -14,6 +14,7 @@ var (
 	sourceBytes   = metric{quantity: "bytes from the source"}
 	brokerBytes   = metric{quantity: "bytes from the broker"}
 	commitRate    = metric{quantity: "commits a second"}
+	rowsMoved     = metric{quantity: "rows"}
 	finalLag      = metric{quantity: "seconds behind at the end"}
 	latencyP50    = metric{quantity: "p50 milliseconds"}
 	latencyP99    = metric{quantity: "p99 milliseconds"}

@@ -6,10 +6,13 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/internal/testserver"
 )
 
 const (
 	adminDB = "postgres"
+	emptyDB = "template1"
 	benchDB = "bench"
 )
 
@@ -47,6 +50,27 @@ func execute(ctx context.Context, dsn string, statements ...string) error {
 			}
 		}
 		return nil
+	})
+}
+
+// recreate replaces db, and any slot that it has, with a copy of another database.
+func recreate(ctx context.Context, pg *testserver.Postgres, db, from string) error {
+	create := "CREATE DATABASE " + db + " TEMPLATE " + from
+	if pg.Version() >= 15 && from != emptyDB {
+		create += " STRATEGY file_copy" // the default would write it all to the WAL
+	}
+	return execute(ctx, pg.DSN(adminDB), "DROP DATABASE IF EXISTS "+db+" (FORCE)", create)
+}
+
+// expectCount fails unless query returns want.
+func expectCount(ctx context.Context, dsn, query string, want int) error {
+	return withConn(ctx, dsn, func(conn *pgx.Conn) error {
+		var got int
+		err := conn.QueryRow(ctx, query).Scan(&got)
+		if err == nil && got != want {
+			return fmt.Errorf("%s: got %d, want %d", query, got, want)
+		}
+		return err
 	})
 }
 

@@ -38,7 +38,7 @@ func arrangeWorker(t *trial) (err error) {
 		if err != nil {
 			return err
 		}
-		if err := offTheClock(cmd, t.natspub(t.published)); err != nil {
+		if err := offTheClock(cmd, t.natspub(t.published, stream)); err != nil {
 			return err
 		}
 	}
@@ -46,21 +46,31 @@ func arrangeWorker(t *trial) (err error) {
 	return t.addWorkers()
 }
 
-func arrangeAllStages(t *trial) (err error) {
-	if t.broker, err = testserver.StartNATS(testserver.NATSOptions{}); err != nil {
-		return err
-	}
-	t.cleanups = append(t.cleanups, t.broker.Close)
-	// With no input natspub just creates the stream, as the peer's subscription is created beforehand.
-	if err := offTheClock(t.natspub(t.broker)); err != nil {
+func arrangeAllStages(t *trial) error {
+	if err := t.startBroker(stream); err != nil {
 		return err
 	}
 	cmd, err := t.pgcapture(trialSlot)
 	if err != nil {
 		return err
 	}
-	t.add(cmd, t.natspub(t.broker))
+	t.add(cmd, t.natspub(t.broker, stream))
 	return t.addWorkers()
+}
+
+// startBroker gives the trial a broker of its own, with empty streams.
+func (t *trial) startBroker(streams ...string) (err error) {
+	if t.broker, err = testserver.StartNATS(testserver.NATSOptions{}); err != nil {
+		return err
+	}
+	t.cleanups = append(t.cleanups, t.broker.Close)
+	for _, name := range streams {
+		// With no input natspub just creates the stream, as the peer's subscription is created beforehand.
+		if err := offTheClock(t.natspub(t.broker, name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func offTheClock(commands ...*exec.Cmd) error { return pipeline.New(commands...).Run() }
@@ -71,9 +81,13 @@ func (t *trial) addWorkers() error {
 		return err
 	}
 	for _, worker := range t.workers {
-		t.add(t.stage("natssub", "--nats", url, "--stream", stream), t.stage("pgapply", "--target", worker.DSN(benchDB)))
+		t.addReceiver(url, stream, worker)
 	}
 	return nil
+}
+
+func (t *trial) addReceiver(url, stream string, target *testserver.Postgres) {
+	t.add(t.stage("natssub", "--nats", url, "--stream", stream), t.stage("pgapply", "--target", target.DSN(benchDB)))
 }
 
 // pgcapture reads the backlog from a copy of its slot. A snapshot makes its own slot.
@@ -85,7 +99,7 @@ func (t *trial) pgcapture(slot string, args ...string) (*exec.Cmd, error) {
 	return t.stage("pgcapture", append([]string{"--source", dsn, "--slot", slot, "--publication", publication}, args...)...), err
 }
 
-func (t *trial) natspub(broker *testserver.NATS) *exec.Cmd {
+func (t *trial) natspub(broker *testserver.NATS, stream string) *exec.Cmd {
 	return t.stage("natspub", "--nats", broker.URL, "--stream", stream)
 }
 
@@ -99,6 +113,10 @@ func (t *trial) stage(name string, args ...string) *exec.Cmd {
 
 // add arranges a pipeline to start with the clock.
 func (t *trial) add(commands ...*exec.Cmd) {
+	t.pipelines = append(t.pipelines, t.profiled(commands...))
+}
+
+func (t *trial) profiled(commands ...*exec.Cmd) *pipeline.Pipeline {
 	if t.Profiles != "" {
 		contender := strings.NewReplacer(", ", "-", " ", "-").Replace(t.contender.name)
 		for _, cmd := range commands {
@@ -106,7 +124,7 @@ func (t *trial) add(commands ...*exec.Cmd) {
 			cmd.Env = append(os.Environ(), "WALPIPE_CPU_PROFILE="+filepath.Join(t.Profiles, file))
 		}
 	}
-	t.pipelines = append(t.pipelines, pipeline.New(commands...))
+	return pipeline.New(commands...)
 }
 
 func (t *trial) sourceDSN() (string, error) {

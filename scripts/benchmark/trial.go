@@ -19,7 +19,8 @@ type trial struct {
 	contender contender
 	sample    sample
 
-	workers    []*testserver.Postgres
+	writer     *testserver.Postgres   // the source, unless the backlog is a worker's
+	workers    []*testserver.Postgres // or main, which takes such a backlog
 	broker     *testserver.NATS
 	pipelines  []*pipeline.Pipeline // arranged, to be started with the clock
 	subscribed bool
@@ -35,7 +36,7 @@ func (b *backlog) try(ctx context.Context, c contender) (sample, error) {
 	limit := time.Duration(max(1, b.Scale) * float64(3*time.Minute))
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not done after %s", limit))
 	defer cancel()
-	t := &trial{backlog: b, Group: pipeline.NewGroup(ctx), contender: c, sample: sample{}, proxies: map[metric]*testserver.Proxy{}}
+	t := &trial{backlog: b, Group: pipeline.NewGroup(ctx), contender: c, writer: b.source, sample: sample{}, proxies: map[metric]*testserver.Proxy{}}
 	defer func() {
 		for _, cleanup := range slices.Backward(t.cleanups) {
 			cleanup()
@@ -49,11 +50,21 @@ func (b *backlog) try(ctx context.Context, c contender) (sample, error) {
 			return nil, err
 		}
 	}
-	return t.sample, b.dropSlots(ctx, "slot_name <> '"+backlogSlot+"'")
+	return t.sample, b.dropSlots(ctx, fmt.Sprintf("slot_name NOT IN ('%s', '%s')", backlogSlot, mainSlot))
 }
 
-func (t *trial) run() error {
-	for _, step := range []func() error{t.arrange, t.start, t.awaitBacklog, t.drive, t.stopMeter, t.check} {
+func (t *trial) run() (err error) {
+	if t.workers, err = t.firstTargets(t.contender.workers); err != nil {
+		return err
+	}
+	if t.contender.job != nil {
+		return t.contender.job(t)
+	}
+	return inOrder(t.arrange, t.checkpoint, t.start, t.awaitBacklog, t.drive, t.stopMeter, t.check)
+}
+
+func inOrder(steps ...func() error) error {
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return err
 		}
@@ -61,22 +72,20 @@ func (t *trial) run() error {
 	return nil
 }
 
-func (t *trial) arrange() (err error) {
-	if t.workers, err = t.firstTargets(t.contender.workers); err != nil {
-		return err
-	}
+func (t *trial) arrange() error {
 	for _, worker := range t.workers {
 		if err := t.resetTarget(t.Context, worker, !t.contender.snapshot); err != nil {
 			return err
 		}
 	}
-	if err := t.contender.arrange(t); err != nil {
-		return err
-	}
+	return t.contender.arrange(t)
+}
+
+func (t *trial) checkpoint() error {
 	if err := t.onWorkers(t.Context, "CHECKPOINT"); err != nil {
 		return err
 	}
-	return execute(t.Context, t.source.DSN(adminDB), "CHECKPOINT")
+	return execute(t.Context, t.writer.DSN(adminDB), "CHECKPOINT")
 }
 
 func (t *trial) start() error {
@@ -129,7 +138,7 @@ func (t *trial) check() error {
 			return err
 		}
 	}
-	return t.eachWorker(func(worker *testserver.Postgres) error { return t.checkRows(t.Context, worker) })
+	return t.eachWorker(func(worker *testserver.Postgres) error { return checkRows(t.Context, worker, t.digest) })
 }
 
 func (t *trial) onWorkers(ctx context.Context, sql string) error {

@@ -1,8 +1,15 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 var stageNames = []string{"pgcapture", "natspub", "natssub", "pgapply"}
+
+var programNames = slices.Concat(stageNames, []string{"outboxrelay", "schemactl"})
+
+const memoryLimitMiB = 128
 
 // heldRate is how close a live leg's writers must come to their rate for it to count.
 const heldRate = 0.95
@@ -44,13 +51,15 @@ func brokerRows(r *results, w workload) []row {
 }
 
 func idleRows(r *results, w workload) []row {
-	runs := r.of(w, idling)
+	share := func(runs series, stage string) row {
+		percent := 100 * runs.median(cpuOf(stage)) / runs.median(seconds)
+		return row{{"Stage", stage}, {"% of a core", fixed(percent, 1)}}.judged("under 1%", percent < 1)
+	}
 	var rows []row
 	for _, stage := range stageNames {
-		percent := 100 * runs.median(cpuOf(stage)) / runs.median(seconds)
-		rows = append(rows, row{{"Stage", stage}, {"% of a core", fixed(percent, 1)}}.judged("under 1%", percent < 1))
+		rows = append(rows, share(r.of(w, idling), stage))
 	}
-	return rows
+	return append(rows, share(r.of(w, fleetIdling), "outboxrelay"))
 }
 
 func scalingRows(r *results, w workload) []row {
@@ -81,10 +90,14 @@ func pluginRows(r *results, w workload) []row {
 	return rows
 }
 
+func (r row) judgedMemory(peak float64) row {
+	return r.judged(fmt.Sprintf("under %d MiB", memoryLimitMiB), peak < memoryLimitMiB)
+}
+
 // memoryRows judges each stage by its worst run of all.
 func memoryRows(r *results) []row {
 	var rows []row
-	for _, stage := range stageNames {
+	for _, stage := range programNames {
 		var peak float64
 		var worst entry
 		for _, e := range r.entries {
@@ -94,8 +107,22 @@ func memoryRows(r *results) []row {
 		}
 		if peak > 0 {
 			rows = append(rows, row{{"Stage", stage}, {"Peak, MiB", fixed(peak, 0)}, {"In", worst.workload + ": " + worst.contender}}.
-				judged("under 128 MiB", peak < 128))
+				judgedMemory(peak))
 		}
 	}
 	return rows
+}
+
+// overheadRow judges a command that may take up to limit times as long as its peer.
+func overheadRow(command string, peer, own series, limit float64) row {
+	ratio := own.median(seconds) / peer.median(seconds)
+	return row{{"Command", command}, {"Peer, s", spread(peer, seconds)}, {"walpipe, s", spread(own, seconds)}, {"Time taken", times(ratio)}}.
+		judged(fmt.Sprintf("%gx or less", limit), ratio <= limit)
+}
+
+func upLatencyRows(r *results, w workload) []row {
+	runs := r.of(w, upLatency)
+	rate := runs.median(commitRate)
+	return []row{row{{"Commits a second", fixed(rate, 0)}, {"p50, ms", spread(runs, latencyP50)}, {"p99, ms", spread(runs, latencyP99)}}.
+		judged("the rate held, and p99 under 50 ms", rate >= heldRate*upLatencyRate && runs.median(latencyP99) < 50)}
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os/exec"
 	"path"
+	"slices"
 
 	"github.com/walpipe/walpipe/internal/testserver"
 	"github.com/walpipe/walpipe/scripts/internal/pipeline"
@@ -37,7 +38,16 @@ var (
 
 	// live has no backlog: its legs write while replication runs.
 	live = workload{"live", "rows", "single", 0, 0, 4, "prepared"}
+
+	// The source of these becomes a main, so they cannot share a backlog with other legs.
+	stored = workload{"stored", "rows", "bulk", 0, 1000, 1, "prepared"}
+	keyed  = workload{"keyed", "keyed", "", 10, 0, 4, "prepared"}
+	large  = workload{"large", "keyed", "", 50, 0, 4, "prepared"}
+
+	allWorkloads = slices.Concat(backlogWorkloads, []workload{live, stored, keyed, large})
 )
+
+const rowsPerBulk = 1000 // in a transaction of bulk.pgbench
 
 func (w workload) scaled(scale float64) workload {
 	w.size = int(math.Ceil(float64(w.size) * scale))
@@ -45,9 +55,11 @@ func (w workload) scaled(scale float64) workload {
 	return w
 }
 
+func (w workload) perClient() int { return (w.transactions + w.clients - 1) / w.clients }
+
 // create makes a database with the workload's tables and, if seeded, its first rows.
 func (w workload) create(ctx context.Context, pg *testserver.Postgres, db string, seeded bool) error {
-	if err := execute(ctx, pg.DSN(adminDB), "DROP DATABASE IF EXISTS "+db+" (FORCE)", "CREATE DATABASE "+db); err != nil {
+	if err := recreate(ctx, pg, db, emptyDB); err != nil {
 		return err
 	}
 	args := []string{"-X", "--set=ON_ERROR_STOP=1", fmt.Sprint("--set=size=", w.size), "--dbname", pg.DSN(db),
@@ -62,7 +74,7 @@ func (w workload) create(ctx context.Context, pg *testserver.Postgres, db string
 // not wait for the disk, which makes no difference to the WAL they leave.
 func (w workload) write(ctx context.Context, source *testserver.Postgres, extraArgs ...string) error {
 	args := []string{"--no-vacuum", "--protocol", w.protocol, fmt.Sprint("--define=size=", w.size),
-		fmt.Sprint("--client=", w.clients), fmt.Sprint("--transactions=", (w.transactions+w.clients-1)/w.clients)}
+		fmt.Sprint("--client=", w.clients), fmt.Sprint("--transactions=", w.perClient())}
 	if w.script != "" {
 		args = append(args, "--file", path.Join(workloadsDir, w.dir, w.script+".pgbench"))
 	}

@@ -38,7 +38,7 @@ func (g *Group) Command(path string, args ...string) *exec.Cmd {
 // Start runs a pipeline of the group's commands in the background.
 func (g *Group) Start(p *Pipeline) error {
 	g.pipelines = append(g.pipelines, p)
-	if err := p.start(); err != nil {
+	if err := p.Start(); err != nil {
 		return err
 	}
 	for _, stage := range p.Stages {
@@ -76,7 +76,7 @@ func (g *Group) Finish(outcome error) error {
 		if first := p.Stages[0].Process; first != nil {
 			failures = append(failures, first.Stop(syscall.SIGINT))
 		}
-		failures = append(failures, p.wait())
+		failures = append(failures, p.Wait())
 	}
 	return errors.Join(context.Cause(g.Context), errors.Join(failures...))
 }

@@ -58,14 +58,14 @@ func (p *Pipeline) String() string {
 
 // Run runs the pipeline to its end.
 func (p *Pipeline) Run() error {
-	if err := p.start(); err != nil {
+	if err := p.Start(); err != nil {
 		return err
 	}
-	return p.wait()
+	return p.Wait()
 }
 
-// wait blocks until every started stage has ended, and fails unless all did with status 0.
-func (p *Pipeline) wait() error {
+// Wait blocks until every started stage has ended, and fails unless all did with status 0.
+func (p *Pipeline) Wait() error {
 	var failures []error
 	for _, stage := range p.Stages {
 		if stage.Process == nil {
@@ -78,7 +78,8 @@ func (p *Pipeline) wait() error {
 	return errors.Join(failures...)
 }
 
-func (p *Pipeline) start() error {
+// Start starts every stage.
+func (p *Pipeline) Start() error {
 	// Only the stages may hold the pipes, or none would see its neighbour end.
 	var pipeEnds []*os.File
 	defer func() {

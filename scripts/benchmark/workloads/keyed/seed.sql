@@ -1,0 +1,1 @@
+\ir ../tpcb/seed.sql

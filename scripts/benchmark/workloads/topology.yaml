@@ -1,0 +1,3 @@
+tables:
+  - match: public.*
+    writers: workers
