@@ -105,10 +105,18 @@ func TestTopologyScriptsRunAFleetAndItsArchive(t *testing.T) {
 	w.db.awaitSameAs(f.main)
 	for _, job := range jobs {
 		job.signal(syscall.SIGTERM)
-		job.expect(0)
+		if log := job.expect(0).stderr.String(); strings.Contains(log, "hint:") {
+			t.Fatalf("a stage failed on a clean stop:\n%s", log)
+		}
 	}
 	replayed.run("pgapply archive/*.jsonl")
 	replayed.db.expect(saleIDs, "0 1 2")
+
+	// The stream does not hold what follows this file's position, however often the archive is started.
+	f.run("rm archive/*; touch archive/00000000-00000001-2020-01-01.jsonl")
+	for range 2 {
+		run(f.shell, "archive").expect(1, "gap in")
+	}
 
 	// A stage that needs a person stays stopped, and one that does not is restarted.
 	w.db.exec("DROP TABLE price")

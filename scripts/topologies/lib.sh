@@ -73,7 +73,14 @@ pipeline() {
   stage $1 >&"$pipe" {pipe}>&- &
   source=$!
   exec {pipe}>&-
-  adopt "$source" "$sink"
+  adopt "$source"
+  [[ $stopping ]] || wait "$source"
+  if [[ $stopping ]]; then
+    # The source ends first, to hear the last acknowledgement, unless the sink is stuck.
+    timeout 5 tail --pid "$source" --sleep-interval 0.05 -f /dev/null
+    kill "$sink" 2>/dev/null
+  fi
+  children=("$source" "$sink")
   for _ in source sink; do
     await "${children[0]}"
     status=$? children=("${children[@]:1}")
