@@ -23,7 +23,7 @@ var series = []string{
 	 ALTER TABLE item ADD FOREIGN KEY (kind) REFERENCES kind`,
 	"UPDATE item SET n = n + 1; DELETE FROM item WHERE id > 100 AND random() < 0.5; INSERT INTO kind (n) VALUES (0)",
 	"-- not in a transaction\nCREATE INDEX CONCURRENTLY item_n ON item (n);",
-	`DO $$ BEGIN UPDATE item SET title = random(); ALTER TABLE item RENAME title TO caption; UPDATE item SET n = n + 1 WHERE id = 1; END $$`,
+	`DO $$ BEGIN LOCK item; UPDATE item SET title = random(); ALTER TABLE item RENAME title TO caption; UPDATE item SET n = n + 1 WHERE id = 1; END $$`,
 	`ALTER TABLE kind DROP CONSTRAINT kind_pkey CASCADE; UPDATE kind SET n = n + random() * 100; ALTER TABLE kind ADD PRIMARY KEY (id)`,
 	`CREATE SCHEMA extra; SET search_path = extra, public; CREATE TABLE copy AS SELECT id, random() FROM item; /* no key; /* none */ ; */
 	 CREATE FUNCTION twice(n int) RETURNS int LANGUAGE sql BEGIN ATOMIC SELECT CASE WHEN n > 0 THEN 2 * n END; END; CREATE TYPE mood AS ENUM ('a')`,

@@ -156,8 +156,12 @@ func (s *script) explain(statement sqlscript.Statement, err error) error {
 		text := []rune(s.text(statement))
 		line += strings.Count(string(text[:min(int(server.Position), len(text))]), "\n")
 	}
-	if postgres.Code(err) == postgres.LockNotAvailable {
+	const deadlock = "40P01"
+	switch postgres.Code(err) {
+	case postgres.LockNotAvailable:
 		hint = "run it again when the table is less busy, or raise --lock-timeout"
+	case deadlock:
+		hint = "run it again; if it writes to a table and then alters it, LOCK the table first"
 	}
 	return fault.Fix(fmt.Errorf("%s, line %d: %w%s", s.path, line, err, postgres.Detail(err)), "this migration has changed nothing; "+hint)
 }
