@@ -17,7 +17,7 @@ import (
 // open writes the opening line, and settles what depends on who is reading.
 func (s *session) open(ctx context.Context, slotIsNew bool) error {
 	if s.config.Snapshot && s.config.Slot != "" {
-		s.out.ReadBack()
+		s.out.ReadBack(0)
 	}
 	if err := s.out.Open(s.lines.stamp.Origin, s.config.Slot != ""); err != nil {
 		return err

@@ -109,6 +109,8 @@ func TestTopologyScriptsRunAFleetAndItsArchive(t *testing.T) {
 			t.Fatalf("a stage failed on a clean stop:\n%s", log)
 		}
 	}
+	replayed.run(`pgapply archive/*.jsonl --until "$(jq -rs '.[(map(.table) | index("sale")):] | map(select(.action == "C"))[0].position' archive/*)"`)
+	replayed.db.expect(saleIDs, "0")
 	replayed.run("pgapply archive/*.jsonl")
 	replayed.db.expect(saleIDs, "0 1 2")
 

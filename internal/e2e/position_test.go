@@ -86,6 +86,9 @@ func TestExpiredStreamIsAGap(t *testing.T) {
 	eventually(t, "natspub has gone on", func() bool { return s.run("natssub --until now"+insertedIDs) == "3" })
 	s.fail("natssub --until now | pgapply", 1, "pgapply: gap in")
 	s.fail("natssub --until now >> archive", 1, "natssub: gap in")
+	for range 2 {
+		s.fail("natssub --until now --from 0/1 >> new", 1, "natssub: gap in")
+	}
 	s.target.expect(saleIDs, "1")
 }
 

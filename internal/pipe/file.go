@@ -89,8 +89,8 @@ func endsInNewline(file *os.File) bool {
 }
 
 // ReadBack makes Held answer for a regular file that is being appended to, by
-// reading it through. It must come before Open.
-func (o *Output) ReadBack() {
+// reading it through. It must come before Open. From, if set, is where the file was meant to start.
+func (o *Output) ReadBack(from format.LSN) {
 	if !o.mode.IsRegular() {
 		return
 	}
@@ -101,6 +101,7 @@ func (o *Output) ReadBack() {
 	defer func() { _ = reader.Close() }()
 	held, decoder := format.Ledger{}, format.NewDecoder(reader)
 	var begun format.Stamp
+	var last format.Action
 	for line, err := decoder.Next(); err == nil || errors.Is(err, format.ErrCutShort); line, err = decoder.Next() {
 		if err != nil {
 			continue
@@ -108,7 +109,10 @@ func (o *Output) ReadBack() {
 		if line.Action != format.Commit && line.Stamp.Origin != "" {
 			begun = line.Stamp
 		}
-		if line.Action != format.Begin && line.Stamp.Position != 0 && line.Stamp.Position == begun.Position {
+		// An empty transaction marks a gap. As a file's first, only from can show that.
+		_, known := held[begun.Origin]
+		marksGap := !known && from != 0 && last == format.Begin && line.Action == format.Commit && begun.Prev > from
+		if last = line.Action; !marksGap && line.Action != format.Begin && line.Stamp.Position != 0 && line.Stamp.Position == begun.Position {
 			_, _ = held.Admit(begun) // the file holds nothing beyond a gap
 		}
 	}

@@ -141,7 +141,7 @@ func (s *subscriber) open(ctx context.Context, stream *broker.Stream) error {
 		}
 		delete(s.ledger, from.Origin)
 	}
-	s.out.ReadBack()
+	s.out.ReadBack(s.config.From.LSN)
 	if err := s.out.Open("", true); err != nil {
 		return err
 	}
