@@ -125,12 +125,9 @@ func (s *Stamp) append(dst []byte) []byte {
 		return dst
 	}
 	dst = appendLSN(appendLSN(appendText(dst, `,"source":`, s.Origin), `,"prev":`, s.Prev), `,"position":`, s.Position)
-	if s.Timeline != "" {
-		dst = appendText(dst, `,"timeline":`, string(s.Timeline))
-	}
-	if s.Filter != "" {
-		dst = appendText(dst, `,"filter":`, s.Filter)
-	}
+	dst = appendIfSet(appendIfSet(dst, `,"timeline":`, string(s.Timeline)), `,"filter":`, s.Filter)
+	dst = appendIfSet(appendIfSet(dst, `,"after":`, s.After), `,"in":`, s.In)
+	dst = appendIfSet(appendIfSet(dst, `,"by":`, s.By), `,"layout":`, string(s.Layout))
 	if s.Batch != "" {
 		dst = appendLSN(appendText(appendText(dst, `,"batch":`, s.Batch), `,"prev_batch":`, s.PrevBatch), `,"seen":`, s.Seen)
 	}
@@ -141,6 +138,13 @@ func (s *Stamp) append(dst []byte) []byte {
 		dst = append(dst, `,"snapshot":true`...)
 	}
 	return dst
+}
+
+func appendIfSet(dst []byte, key, text string) []byte {
+	if text == "" {
+		return dst
+	}
+	return appendText(dst, key, text)
 }
 
 func appendText(dst []byte, key, text string) []byte {

@@ -75,6 +75,9 @@ func (s *scanner) readStamp(stamp *Stamp) {
 	if s.skip(`,"position":`) {
 		stamp.Position = s.lsn()
 	}
+	if len(s.rest) == 1 { // as most end
+		return
+	}
 	if s.skip(`,"timeline":`) {
 		if text, _ := s.string(); len(text) == 0 || string(text) != string(s.stamp.Timeline) {
 			s.require(s.stamp.Timeline.UnmarshalText(text) == nil)
@@ -83,6 +86,9 @@ func (s *scanner) readStamp(stamp *Stamp) {
 	}
 	if s.skip(`,"filter":`) {
 		stamp.Filter = s.repeated(&s.stamp.Filter)
+	}
+	if s.skip(`,"by":`) {
+		stamp.By = s.repeated(&s.stamp.By)
 	}
 	if s.skip(`,"batch":`) {
 		stamp.Batch = s.repeated(&s.stamp.Batch)

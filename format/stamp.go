@@ -17,6 +17,15 @@ type Stamp struct {
 	// Snapshot marks the transaction that holds all rows that existed at Position.
 	Snapshot bool `json:"snapshot,omitzero"`
 
+	// After names the lanes that must have reached Prev first, with spaces between.
+	After string `json:"after,omitzero"`
+	// In names those that have this transaction's rows too. A sink that follows one lets it go first, and leaves out the rows here.
+	In string `json:"in,omitzero"`
+	// By names the columns that chose the rows' partition, with commas between.
+	By string `json:"by,omitzero"`
+	// Layout is set on a lane's heartbeats, and wherever it may have changed.
+	Layout Layout `json:"layout,omitzero"`
+
 	// Batch is set on a worker's transactions, which only main deduplicates. It is the random name
 	// of the claim that gave this position, and PrevBatch that of the one that gave Prev.
 	Batch     string `json:"batch,omitzero"`
@@ -48,7 +57,7 @@ type Ledger map[string]Stamp
 
 // Admit applies Follows, and records next if it is taken. An unknown origin starts with whatever comes.
 func (l Ledger) Admit(next Stamp) (bool, error) {
-	if held, known := l[next.Origin]; known {
+	if held, known := l.Of(next.Origin); known {
 		if take, err := next.Follows(held); !take {
 			return false, err
 		}

@@ -161,6 +161,9 @@ func (a *applier) writeOrPark(ctx context.Context, transactions []pipe.Transacti
 			return err
 		}
 	}
+	if err := a.checkPartitions(ctx, transactions); err != nil {
+		return err
+	}
 	changes := a.open.changes(a.batch, transactions)
 	if err := a.write(ctx, changes, path); err != nil || a.node.Role != store.Main {
 		return err

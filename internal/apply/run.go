@@ -79,17 +79,18 @@ func Run(ctx context.Context, config Config) error {
 
 // applier is the sink.
 type applier struct {
-	config     Config
-	target     *pgx.ConnConfig
-	conn       *pgx.Conn
-	node       store.Node
-	warnedOf   string          // the last migration that was not run
-	routing    *outbox.Routing // nil until it is needed
-	tables     map[pattern.Name]*table
-	tally      pipe.Tally
-	shapes     shapes
-	collapser  collapser
-	copyBuffer []byte
+	config        Config
+	target        *pgx.ConnConfig
+	conn          *pgx.Conn
+	node          store.Node
+	warnedOf      string          // the last migration that was not run
+	routing       *outbox.Routing // nil until it is needed
+	tables        map[pattern.Name]*table
+	partitionsFit map[partitioning]bool
+	tally         pipe.Tally
+	shapes        shapes
+	collapser     collapser
+	copyBuffer    []byte
 	// textOnly tables have had a value that COPY BINARY could not be given.
 	textOnly map[pattern.Name]bool
 	batch    *batch // the one being applied

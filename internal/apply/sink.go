@@ -26,12 +26,13 @@ func (a *applier) Holds(ctx context.Context, _ string) (pipe.Report, error) {
 		if err = a.connect(ctx); err != nil || a.config.NoPosition {
 			return err
 		}
+		a.forgetTables() // the source asks when it takes over lanes, in which another pgapply may have passed a migration
 		if held, err = store.Positions(ctx, a.conn); err == nil && len(held) > 0 {
 			maps.Copy(a.unflushed, held) // an applier that was killed may have left them so
 		}
 		return err
 	})
-	return pipe.Report{Held: pipe.Stamps(held)}, err
+	return pipe.Report{Held: pipe.Stamps(held), Ordered: !a.config.NoPosition}, err
 }
 
 // Tick implements pipe.Sink. It flushes the commits that a backlog left unflushed, and does main's housekeeping.

@@ -128,7 +128,7 @@ func (a *applier) forgetTables() {
 	for _, t := range a.tables {
 		t.forgotten = true
 	}
-	a.tables, a.routing = map[pattern.Name]*table{}, nil
+	a.tables, a.partitionsFit, a.routing = map[pattern.Name]*table{}, map[partitioning]bool{}, nil
 }
 
 var errTableChanged = errors.New("a table was altered while rows were applied to it")

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -39,6 +40,8 @@ const (
 	take verdict = iota
 	alreadyHeld
 	skipOnPurpose
+	// carried has had its rows applied as part of another lane.
+	carried
 	// On main, a worker's transaction may also be stored for a person, or left for the worker to send again.
 	park
 	suspended
@@ -56,7 +59,7 @@ func (a *applier) begin(ctx context.Context, transactions []pipe.Transaction) (*
 	}
 	var queries pgx.Batch
 	if queries.Queue("BEGIN"); len(origins) > 0 && !a.config.NoPosition {
-		store.LockPositions(&queries, origins, tx.ledger)
+		store.LockPositions(&queries, origins, relatedOrigins(origins, transactions), tx.ledger)
 	}
 	if a.fromWorkers() {
 		tx.workers = loadWorkers(&queries, origins, transactions)
@@ -65,11 +68,12 @@ func (a *applier) begin(ctx context.Context, transactions []pipe.Transaction) (*
 	if a.node.Role != store.Plain && !transactions[0].Unfinished {
 		queries.Queue("SET LOCAL lock_timeout = '300ms'")
 	}
-	if err := a.conn.SendBatch(ctx, &queries).Close(); err != nil {
+	stop := a.evictFrozen(ctx)
+	err := a.conn.SendBatch(ctx, &queries).Close()
+	if stop(); err != nil {
 		return nil, err
 	}
 	for i := range transactions {
-		var err error
 		if tx.verdicts[i], err = a.judge(tx, transactions[i].Stamp); err != nil {
 			return nil, fmt.Errorf("%w (%s)", err, transactions[i].At)
 		}
@@ -106,7 +110,11 @@ func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, err
 			return 0, fault.Fixf("put natssub's --table and --exclude back; or give the tables that it now lets through "+
 				"their missing rows, and run once with --accept-filter", "the table filter on %s has changed since %s", stamp.Origin, held.Position)
 		}
+		stamp.Layout = cmp.Or(stamp.Layout, held.Layout)
 		tx.advance(stamp)
+		if elsewhere, err := a.checkOrder(tx.ledger, &stamp); elsewhere || err != nil {
+			return carried, err
+		}
 	}
 	if len(a.config.Skip) > 0 && slices.Contains(a.config.Skip, skipName(stamp)) {
 		return skipOnPurpose, nil
@@ -139,7 +147,7 @@ func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) e
 	var queries pgx.Batch
 	for _, origin := range tx.moved {
 		var committed time.Time
-		if tx.ledger[origin] == a.newest {
+		if tx.ledger[origin].Position == a.newest.Position && origin == a.newest.Origin || tx.ledger[origin].Layout != "" {
 			committed = a.newestAt
 		}
 		store.SavePosition(&queries, tx.ledger[origin], committed)

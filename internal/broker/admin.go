@@ -23,6 +23,7 @@ func (f Flags) Use(ctx context.Context, work func(context.Context, *Conn) error)
 	if err != nil {
 		return err
 	}
+	dialer.patience.Store(int64(mostPatience))
 	conn, err := dialer.Dial()
 	if err != nil {
 		return err
@@ -56,7 +57,7 @@ func (c *Conn) CheckContinues(ctx context.Context, name string, held format.Stam
 // Oldest returns the stamp of the first transaction that the stream holds whole of an origin, or the zero Stamp.
 func (s *Stream) Oldest(ctx context.Context, origin string) (format.Stamp, error) {
 	for from := uint64(1); ; {
-		message, err := s.GetMsg(ctx, from, jetstream.WithGetMsgSubject(Subject(s.Name, origin)))
+		message, err := s.GetMsg(ctx, from, jetstream.WithGetMsgSubject(s.SubjectOf(origin)))
 		stored, err := s.stored(message, err)
 		if err != nil || stored.Sequence == 0 {
 			return format.Stamp{}, err
@@ -64,9 +65,11 @@ func (s *Stream) Oldest(ctx context.Context, origin string) (format.Stamp, error
 		if from = stored.Sequence + 1; stored.Refused != nil || stored.First != 0 {
 			continue
 		}
-		text, err := Unpack(message.Data, nil)
-		if err != nil {
-			return format.Stamp{}, err
+		text := []byte(stored.Begin)
+		if text == nil {
+			if text, err = Unpack(message.Data, nil); err != nil {
+				return format.Stamp{}, err
+			}
 		}
 		first, _, _ := bytes.Cut(text, []byte{'\n'})
 		if line, err := new(format.Parser).Parse(first); err == nil { // else a message too long for one part

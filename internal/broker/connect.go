@@ -4,16 +4,14 @@ package broker
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -38,6 +36,9 @@ type Flags struct {
 type Dialer struct {
 	servers []string
 	options []nats.Option
+	// patience is how long an answer may take. A cluster that is electing drops requests, so it starts
+	// short. A slow link needs more, so it grows each time that it runs out on a connection that has moved nothing.
+	patience atomic.Int64
 }
 
 // NewDialer checks the flags.
@@ -46,6 +47,7 @@ func NewDialer(f Flags) (*Dialer, error) {
 		nats.Name(filepath.Base(os.Args[0])), nats.NoReconnect(), nats.Timeout(15 * time.Second),
 		nats.PingInterval(20 * time.Second), nats.MaxPingsOutstanding(4),
 	}}
+	d.patience.Store(int64(leastPatience))
 	for _, server := range d.servers {
 		if !strings.Contains(server, "://") {
 			server = "nats://" + server
@@ -79,6 +81,11 @@ type Conn struct {
 	jetstream.JetStream
 	// alive ends, with the cause, when the connection is lost or is refused something.
 	alive context.Context
+	// Patience is how long an answer may take, if it is not known to be large.
+	Patience time.Duration
+	dialer   *Dialer
+	// Moved is set by a user that has sent or received a message.
+	Moved bool
 }
 
 var errDisconnected = errors.New("the connection to the broker was lost")
@@ -101,12 +108,23 @@ func (d *Dialer) Dial() (*Conn, error) {
 		}
 		return nil, err
 	}
-	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(Timeout(1<<20)))
-	return &Conn{js, alive}, err
+	conn := &Conn{alive: alive, Patience: time.Duration(d.patience.Load()), dialer: d}
+	conn.JetStream, err = jetstream.New(nc, jetstream.WithDefaultTimeout(conn.Patience))
+	if err = cmp.Or(err, conn.Require(9, "walpipe")); err != nil {
+		nc.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
-// Timeout is how long a request of this size may take, on the worst link worth supporting.
-func Timeout(size int) time.Duration { return 10*time.Second + time.Duration(size/(8<<10))*time.Second }
+// Require refuses a broker that is older than version 2.minor.
+func (c *Conn) Require(minor int, what string) error {
+	version, has := c.Conn().ConnectedServerVersion(), [2]int{}
+	if _, err := fmt.Sscanf(version, "%d.%d", &has[0], &has[1]); err == nil && slices.Compare(has[:], []int{2, minor}) < 0 {
+		return fault.Fixf("upgrade the broker", "%s needs nats-server 2.%d or later, and this is %s", what, minor, version)
+	}
+	return nil
+}
 
 // Do runs work under a context that also ends with the connection, and names that as the cause.
 func (c *Conn) Do(ctx context.Context, work func(context.Context) error) error {
@@ -114,6 +132,9 @@ func (c *Conn) Do(ctx context.Context, work func(context.Context) error) error {
 	defer cancel()
 	defer context.AfterFunc(c.alive, cancel)()
 	err := work(ctx)
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, jetstream.ErrNoHeartbeat) {
+		c.ranOutOfPatience()
+	}
 	if cause := context.Cause(c.alive); cause != nil && (errors.Is(err, context.Canceled) || Transient(err)) {
 		return cause
 	}
@@ -125,30 +146,6 @@ func (c *Conn) Do(ctx context.Context, work func(context.Context) error) error {
 
 // Close ends the connection.
 func (c *Conn) Close() { c.Conn().Close() }
-
-// ErrTryAgain is wrapped by a caller's own reasons to connect again.
-var ErrTryAgain = errors.New("will connect again")
-
-var transientErrors = []error{
-	ErrTryAgain, errDisconnected, context.DeadlineExceeded, io.EOF, nats.ErrNoServers, nats.ErrConnectionClosed, nats.ErrTimeout,
-	nats.ErrNoResponders, nats.ErrStaleConnection, nats.ErrSlowConsumer, nats.ErrMaxConnectionsExceeded, nats.ErrAuthExpired,
-	jetstream.ErrNoStreamResponse, jetstream.ErrStreamNotFound, jetstream.ErrConsumerNotFound, jetstream.ErrConsumerDeleted,
-	jetstream.ErrNoHeartbeat, jetstream.ErrMsgIteratorClosed, jetstream.ErrServerShutdown, jetstream.ErrConsumerLeadershipChanged,
-}
-
-// Transient reports whether the same work may succeed later, on a new connection.
-func Transient(err error) bool {
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return false
-	}
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok && (api.Code == 503 || api.Code == 429) {
-		return true
-	}
-	if network, ok := errors.AsType[*net.OpError](err); ok {
-		return network.Op != "remote error" // the broker refuses our certificate
-	}
-	return slices.ContainsFunc(transientErrors, func(known error) bool { return errors.Is(err, known) })
-}
 
 // IsConnected is false of a nil Conn too.
 func (c *Conn) IsConnected() bool { return c != nil && c.alive.Err() == nil }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/klauspost/compress/zstd"
 	"github.com/nats-io/nats.go"
 
@@ -18,7 +19,8 @@ import (
 const (
 	// headerName is the header that holds a message's Envelope, as JSON.
 	headerName = "Walpipe"
-	version    = 1
+	// packedVersion and eventVersion tell the two kinds of message apart.
+	packedVersion, eventVersion = 1, 2
 	// MaxText is the most text in one message.
 	MaxText = 1 << 20
 )
@@ -36,6 +38,18 @@ type Envelope struct {
 	More bool `json:"more,omitzero"`
 	// Held is the furthest transaction that the subject holds whole, with this message. Only its Origin is set if there is none.
 	Held format.Stamp `json:"held"`
+	// Split is set on the default lane of an origin that has others.
+	Split Split `json:"split,omitzero"`
+	// Begin is set on a plain event, and on no other message. It is the B line of its transaction.
+	Begin jsontext.Value `json:"begin,omitzero"`
+}
+
+// Split is how natspub divides an origin.
+type Split struct {
+	Layout format.Layout `json:"layout"`
+	// Since is set while that is changing: all up to this position was divided as Former says.
+	Since  format.LSN    `json:"since,omitzero"`
+	Former format.Layout `json:"former,omitzero"`
 }
 
 // Is reports whether two envelopes name the same message.
@@ -51,7 +65,7 @@ var (
 
 // Pack makes a message, whose body is appended to buffer.
 func Pack(stream string, envelope Envelope, text, buffer []byte) (*nats.Msg, error) {
-	envelope.Version = version
+	envelope.Version = packedVersion
 	header, err := json.Marshal(envelope)
 	return &nats.Msg{
 		Subject: Subject(stream, envelope.Held.Origin), Header: nats.Header{headerName: {string(header)}},
@@ -72,14 +86,18 @@ func Unpack(body, buffer []byte) ([]byte, error) {
 var ErrNewerFormat = errors.New("the message has a newer format than this release reads; upgrade walpipe")
 
 // ReadEnvelope refuses a message that is not walpipe's, or that claims an origin other than its subject's.
-func ReadEnvelope(stream, subject string, header nats.Header) (e Envelope, err error) {
+func (s *Stream) ReadEnvelope(subject string, sequence uint64, header nats.Header) (e Envelope, err error) {
 	text := header.Get(headerName)
 	switch err := json.Unmarshal([]byte(text), &e); {
-	case e.Version > version:
+	case e.Version > eventVersion:
 		return e, ErrNewerFormat
 	case err != nil || e.Version < 1:
 		return e, errors.New("the message was not written by natspub")
-	case Subject(stream, e.Held.Origin) != subject:
+	case s.HasEvents() != (e.Version == eventVersion): // no subject vouches for a plain event's origin
+		return e, errors.New("the message is of the wrong kind for this stream")
+	case e.Version == eventVersion:
+		return e.ofEvent(sequence)
+	case e.Begin != nil || Subject(s.Name, e.Held.Origin) != subject:
 		return e, fmt.Errorf("the message claims to come from %.100q, whose subject this is not", e.Held.Origin)
 	}
 	return e, nil
@@ -88,13 +106,22 @@ func ReadEnvelope(stream, subject string, header nats.Header) (e Envelope, err e
 // Subjects is the wildcard for all of a stream's subjects.
 func Subjects(stream string) string { return "walpipe." + stream + ".>" }
 
-// Subject is walpipe.STREAM.NAME.ID for the origin NAME@ID.
+// Subject is walpipe.STREAM.NAME.ID for the origin NAME@ID, and a token more for each part of a lane's name.
 func Subject(stream, origin string) string {
-	name, id, split := strings.Cut(origin, "@")
-	if !split {
-		return "walpipe." + stream + "." + escape(name)
+	origin, lane := format.SplitOrigin(origin)
+	tokens := strings.SplitN(origin, "@", 2)
+	if lane != format.DefaultLane {
+		tokens = append(tokens, strings.Split(lane, "/")...)
 	}
-	return "walpipe." + stream + "." + escape(name) + "." + escape(id)
+	return join(stream, tokens...)
+}
+
+func join(stream string, tokens ...string) string {
+	subject := "walpipe." + stream
+	for _, token := range tokens {
+		subject += "." + escape(token)
+	}
+	return subject
 }
 
 // escape makes any text one token of a subject, and different texts different tokens.
@@ -113,9 +140,12 @@ func escape(text string) string {
 var streamName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,200}$`)
 
 // CheckStreamName refuses a name that is not one token of a subject.
-func CheckStreamName(name string) error {
+func CheckStreamName(name string) error { return CheckName("stream", name) }
+
+// CheckName is CheckStreamName for another kind of thing.
+func CheckName(kind, name string) error {
 	if !streamName.MatchString(name) {
-		return fault.Usage(fmt.Errorf("stream name %.80q: use letters, digits, - and _", name))
+		return fault.Usage(fmt.Errorf("%s name %.80q: use letters, digits, - and _", kind, name))
 	}
 	return nil
 }

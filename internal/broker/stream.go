@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/walpipe/walpipe/internal/cli"
 	"github.com/walpipe/walpipe/internal/fault"
 )
 
@@ -31,6 +32,21 @@ func (c *Conn) OpenStream(ctx context.Context, name string) (*Stream, error) {
 	return &Stream{stream, name}, nil
 }
 
+// SubjectOf returns where the stream keeps an origin.
+func (s *Stream) SubjectOf(origin string) string {
+	if s.HasEvents() {
+		return Subjects(s.Name)
+	}
+	return Subject(s.Name, origin)
+}
+
+// Retention is what a stream keeps. A zero field leaves an existing stream as it is.
+type Retention struct {
+	MaxAge   cli.Duration `placeholder:"AGE" help:"How long the stream keeps messages, such as 36h or 30d (default 14d for a new stream)."`
+	MaxBytes int64        `placeholder:"BYTES" help:"Most that the stream keeps; the oldest messages go first (default: no limit)."`
+	Replicas int          `placeholder:"N" help:"How many brokers keep a copy (default 1 for a new stream)."`
+}
+
 // Stored is a message in the stream. Its Sequence is 0 if there is none.
 type Stored struct {
 	Envelope
@@ -46,7 +62,7 @@ func (s *Stream) stored(message *jetstream.RawStreamMsg, err error) (Stored, err
 	} else if err != nil {
 		return Stored{}, fmt.Errorf("read stream %s: %w", s.Name, err)
 	}
-	envelope, refused := ReadEnvelope(s.Name, message.Subject, message.Header)
+	envelope, refused := s.ReadEnvelope(message.Subject, message.Sequence, message.Header)
 	return Stored{envelope, message.Sequence, message.Time, refused}, nil
 }
 
@@ -65,8 +81,12 @@ func (s *Stream) Next(ctx context.Context, subject string, from uint64) (Stored,
 	return s.stored(s.GetMsg(ctx, max(from, 1), jetstream.WithGetMsgSubject(subject)))
 }
 
-// Subjects lists the subjects that have messages.
+// Subjects lists the subjects that have messages. Plain events are all of one origin, so their subjects count as one.
 func (s *Stream) Subjects(ctx context.Context) ([]string, error) {
+	if s.HasEvents() {
+		_, err := s.Info(ctx)
+		return []string{Subjects(s.Name)}, err
+	}
 	info, err := s.Info(ctx, jetstream.WithSubjectFilter(Subjects(s.Name)))
 	if err != nil {
 		return nil, fmt.Errorf("list the subjects of stream %s: %w", s.Name, err)

@@ -30,7 +30,13 @@ type acks struct {
 
 	connected, reported, ended chan struct{}
 
+	answers chan Report
+	// workingAt is when the sink last answered askWorking, in Unix nanoseconds.
+	workingAt atomic.Int64
+	pinging   atomic.Bool
+
 	mu         sync.Mutex
+	ordered    bool
 	first      format.Ledger
 	safe       format.Ledger
 	forgetful  bool
@@ -42,7 +48,7 @@ type acks struct {
 func newAcks() *acks {
 	return &acks{
 		connected: make(chan struct{}), reported: make(chan struct{}), ended: make(chan struct{}),
-		safe: format.Ledger{},
+		safe: format.Ledger{}, answers: make(chan Report, 1),
 	}
 }
 
@@ -76,7 +82,14 @@ func (a *acks) serve(sink *link, gone func()) {
 	a.sink = sink
 	close(a.connected)
 	for report, ok := receive[Report](sink); ok; report, ok = receive[Report](sink) {
-		a.record(report)
+		switch report.Answers {
+		case askWorking:
+			a.workingAt.Store(time.Now().UnixNano())
+		case askHeld:
+			a.answers <- report // one is asked at a time
+		default:
+			a.record(report)
+		}
 	}
 	close(a.ended)
 	gone()
@@ -86,7 +99,7 @@ func (a *acks) record(report Report) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.first == nil {
-		a.first, a.forgetful = format.Ledger{}, report.Forgetful
+		a.first, a.forgetful, a.ordered = format.Ledger{}, report.Forgetful, report.Ordered
 		for _, stamp := range report.Held {
 			a.first[stamp.Origin] = stamp
 		}

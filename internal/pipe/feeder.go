@@ -16,6 +16,7 @@ type feeder[L Lines[L]] struct {
 	source   *source
 	meter    *progress.Meter  // when reading files
 	deadline <-chan time.Time // ends the lingering
+	midway   bool             // the sink has a part of a transaction
 }
 
 func (f *feeder[L]) run(ctx context.Context) error {
@@ -40,6 +41,10 @@ func (f *feeder[L]) run(ctx context.Context) error {
 			}
 		case errors.Is(err, errClosed):
 			err = f.lastWord(ctx, true)
+		case err == nil && f.source != nil && !f.midway && f.deadline == nil && f.in.asked.Swap(false):
+			if report, err = f.sink.Holds(ctx, f.source.origin); err == nil {
+				_ = send(f.source.link, Report{Held: report.Held, Answers: askHeld})
+			}
 		case err == nil:
 			select {
 			case <-f.in.wake:
@@ -68,7 +73,7 @@ func (f *feeder[L]) deliver(ctx context.Context, batch *Batch[L]) error {
 		return err
 	}
 	ended := len(batch.Transactions)
-	if batch.Transactions[ended-1].Unfinished {
+	if f.midway = batch.Transactions[ended-1].Unfinished; f.midway {
 		ended--
 	}
 	count(ended, batch.rows, batch.bytes, batch.Timestamp)

@@ -119,5 +119,14 @@ func (o *Output) ReadBack(from format.LSN) {
 	o.acks.record(Report{Held: Stamps(held)})
 }
 
+// NewScratchFile returns a file for a large transaction, which is gone once it is closed.
+func NewScratchFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "walpipe-")
+	if err != nil {
+		return nil, fmt.Errorf("keep a large transaction in $TMPDIR: %w", err)
+	}
+	return file, os.Remove(file.Name())
+}
+
 // Stamps lists a ledger for a Report.
 func Stamps(ledger format.Ledger) []format.Stamp { return slices.Collect(maps.Values(ledger)) }

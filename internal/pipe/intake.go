@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/walpipe/walpipe/format"
@@ -48,6 +49,8 @@ type intake struct {
 	// orphaned is called when a live source dies.
 	orphaned func()
 	wake     chan struct{}
+	// asked means that the source wants the sink's positions again.
+	asked atomic.Bool
 
 	mu      sync.Mutex
 	room    sync.Cond
@@ -155,7 +158,7 @@ func (in *intake) greet(opening *format.Control, fromFile bool) {
 	}
 	link := newLink(conn)
 	_ = link.SetReadDeadline(time.Now().Add(greetingWait))
-	if in.live = send(link, greeting{opening.Token}) == nil; in.live {
+	if in.live = send(link, greeting{Token: opening.Token}) == nil; in.live {
 		_, in.live = receive[greeting](link)
 	}
 	if !in.live {
@@ -164,11 +167,7 @@ func (in *intake) greet(opening *format.Control, fromFile bool) {
 		return
 	}
 	_ = link.SetReadDeadline(time.Time{})
-	go func() {
-		if _, goodbye := receive[greeting](link); !goodbye && !errors.Is(link.lines.Err(), net.ErrClosed) {
-			in.orphaned()
-		}
-	}()
+	go in.hearSource(link)
 	in.greeted = &source{link, opening.Origin}
 	signal(in.wake)
 }

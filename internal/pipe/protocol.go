@@ -24,6 +24,10 @@ type Report struct {
 	Safe []format.Stamp `json:"safe,omitempty"`
 	// Forgetful means that the sink may once have held what it does not name: its messages expire.
 	Forgetful bool `json:"forgetful,omitzero"`
+	// Ordered means that the sink makes lanes wait for one another, so a source should hold back what must wait.
+	Ordered bool `json:"ordered,omitzero"`
+	// Answers is set on the answer to a question, which says nothing else.
+	Answers question `json:"answers,omitzero"`
 	// Done ends the conversation: the sink took all of its input.
 	Done bool `json:"done,omitzero"`
 	// Failed ends it too: the sink needs a person, so restarting the source would not help.
@@ -33,7 +37,18 @@ type Report struct {
 // greeting opens the conversation. The source echoes it if it accepts the sink, and sends it again when it ends in good order.
 type greeting struct {
 	Token string `json:"token"`
+	// Ask, in between, is a question for the sink.
+	Ask question `json:"ask,omitzero"`
 }
+
+type question string
+
+const (
+	// askHeld is for the positions as they are now, which other sinks on the same database may have moved.
+	askHeld question = "held"
+	// askWorking gets no answer from a sink that is frozen, or cannot reach its server.
+	askWorking question = "working"
+)
 
 // maxReport leaves room for the positions of 100,000 origins.
 const maxReport = 64 << 20

@@ -5,10 +5,29 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/pipe"
 )
+
+// publisher is the sink for packed messages in one stream.
+type publisher struct {
+	*link
+	hold     time.Duration
+	writer   string
+	tally    *pipe.Tally
+	split    broker.Split
+	subjects map[string]*subject // by name
+	// ledger includes what is packed and not yet sent.
+	ledger format.Ledger
+	packer
+}
+
+func (r *run) newPublisher(stream string, tally *pipe.Tally) *publisher {
+	return &publisher{link: r.linkTo(stream), hold: r.Hold, writer: r.writer, tally: tally, subjects: map[string]*subject{}, ledger: format.Ledger{}}
+}
 
 // packer is the text that waits to be sent, all of one subject.
 type packer struct {
@@ -21,6 +40,9 @@ type packer struct {
 	current  format.Stamp
 	skipping bool
 }
+
+// NewLines implements pipe.Sink.
+func (p *publisher) NewLines() *text { return &text{} }
 
 // Deliver implements pipe.Sink.
 func (p *publisher) Deliver(ctx context.Context, batch *pipe.Batch[*text]) (pipe.Report, error) {
@@ -45,7 +67,8 @@ func (p *publisher) pack(ctx context.Context, t *pipe.Transaction, lines []byte)
 	}
 	if !t.Continued {
 		if p.current = t.Stamp; t.Stamp.Origin == "" {
-			lines = p.stamp(t, lines)
+			p.current = p.ownStamp()
+			lines = p.withStamp(t, lines)
 		}
 		if err := p.begin(ctx, len(lines)); err != nil {
 			return fmt.Errorf("%w (%s)", err, t.At)
@@ -63,6 +86,7 @@ func (p *publisher) pack(ctx context.Context, t *pipe.Transaction, lines []byte)
 	if !t.Unfinished {
 		if p.tally.Count(!p.skipping); !p.skipping && p.current.Position > p.whole.Position {
 			p.whole = p.current
+			p.whole.After, p.whole.In, p.whole.By, p.whole.Layout = "", "", "", "" // which could outgrow a header
 		}
 	}
 	return nil
@@ -75,6 +99,9 @@ func (p *publisher) begin(ctx context.Context, size int) (err error) {
 			return err
 		}
 		if p.subject, err = p.subjectOf(ctx, p.current.Origin); err != nil {
+			return err
+		}
+		if err := p.subject.checkNotSplit(); err != nil {
 			return err
 		}
 		p.whole = p.subject.last.Held
@@ -93,19 +120,20 @@ func (p *publisher) begin(ctx context.Context, size int) (err error) {
 	return cmp.Or(err, refusal)
 }
 
-// stamp gives lines from other programs an origin of this run's own, so that readers of the stream take them once.
-func (p *publisher) stamp(t *pipe.Transaction, lines []byte) []byte {
+// ownStamp gives lines from other programs an origin of this run's own, so that readers of the stream take them once.
+func (p *publisher) ownStamp() format.Stamp {
 	origin := "lines@" + p.writer
-	p.current = format.Stamp{Origin: origin, Prev: p.ledger[origin].Position, Position: p.ledger[origin].Position + 1}
-	var header format.Header
+	return format.Stamp{Origin: origin, Prev: p.ledger[origin].Position, Position: p.ledger[origin].Position + 1}
+}
+
+// withStamp puts the current stamp on such lines.
+func (p *publisher) withStamp(t *pipe.Transaction, lines []byte) []byte {
 	if t.Loose {
+		var header format.Header
 		return format.AppendCommit(append(format.AppendBegin(nil, &header, &p.current), lines...), &header, p.current.Position)
 	}
 	first, rest, _ := bytes.Cut(lines, []byte{'\n'})
-	if line, err := new(format.Parser).Parse(first); err == nil {
-		header = line.Header()
-	}
-	return append(format.AppendBegin(nil, &header, &p.current), rest...)
+	return append(format.AppendBegin(nil, new(headerOf(new(format.Parser), first)), &p.current), rest...)
 }
 
 // flush sends the text. More says that it ends inside a transaction.

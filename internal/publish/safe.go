@@ -33,7 +33,7 @@ func (p *publisher) loadAges(ctx context.Context, s *subject) error {
 	}
 	s.seen, s.changed, s.ageing = time.Now(), true, nil
 	brokerNow := cmp.Or(info.TimeStamp, s.seen) // nats-server 2.9 does not tell
-	remaining := func(m broker.Stored) time.Duration { return p.config.Hold - brokerNow.Sub(m.Time) }
+	remaining := func(m broker.Stored) time.Duration { return p.hold - brokerNow.Sub(m.Time) }
 	old, err := p.stream.LastWhere(ctx, s.name, s.last, func(m broker.Stored) bool { return remaining(m) <= 0 })
 	for _, m := range []broker.Stored{old, s.last} {
 		if m.Sequence != 0 && m.Refused == nil {
@@ -61,8 +61,16 @@ func (p *publisher) report() (report pipe.Report) {
 	return report
 }
 
-// Tick implements pipe.Sink. With nothing to send, it asks the broker whether it still has what is ripe.
+// Tick implements pipe.Sink.
 func (p *publisher) Tick(ctx context.Context) (pipe.Report, error) {
+	if err := p.confirm(ctx); err != nil {
+		return pipe.Report{}, err
+	}
+	return p.report(), nil
+}
+
+// confirm asks the broker whether it still has what is ripe, where there has been nothing to send.
+func (p *publisher) confirm(ctx context.Context) error {
 	for _, s := range p.subjects {
 		if len(s.ageing) == 0 || time.Since(s.seen) < time.Second || p.conn.IsConnected() && time.Now().Before(s.ageing[0].ripe) {
 			continue
@@ -71,25 +79,28 @@ func (p *publisher) Tick(ctx context.Context) (pipe.Report, error) {
 			_, err := p.recheck(ctx, s, broker.Envelope{})
 			return err
 		}); err != nil {
-			return pipe.Report{}, err
+			return err
 		}
 	}
-	return p.report(), nil
+	return nil
 }
 
 // Holds implements pipe.Sink.
 func (p *publisher) Holds(ctx context.Context, origin string) (pipe.Report, error) {
-	names := []string{broker.Subject(p.config.Stream, origin)}
-	if origin == "" {
-		if err := p.retry(ctx, func(ctx context.Context) (err error) {
+	var names []string
+	if err := p.retry(ctx, func(ctx context.Context) (err error) {
+		if names = []string{p.stream.SubjectOf(origin)}; origin == "" {
 			names, err = p.stream.Subjects(ctx)
-			return err
-		}); err != nil {
-			return pipe.Report{}, err
 		}
+		return err
+	}); err != nil {
+		return pipe.Report{}, err
 	}
 	for _, name := range names {
 		s, err := p.load(ctx, name)
+		if err == nil {
+			err = s.checkNotSplit()
+		}
 		if err != nil {
 			return pipe.Report{}, err
 		}

@@ -35,7 +35,7 @@ func (s *subject) record(ledger format.Ledger) {
 }
 
 func (p *publisher) subjectOf(ctx context.Context, origin string) (*subject, error) {
-	s, err := p.load(ctx, broker.Subject(p.config.Stream, origin))
+	s, err := p.load(ctx, broker.Subject(p.name, origin))
 	if err == nil {
 		s.origin, s.last.Held.Origin = origin, origin
 	}
@@ -52,7 +52,7 @@ func (p *publisher) load(ctx context.Context, name string) (*subject, error) {
 		if s.last, err = p.stream.Last(ctx, name); err != nil {
 			return err
 		} else if s.last.Refused != nil {
-			return fault.Fix(fmt.Errorf("stream %s, message %d: %w", p.config.Stream, s.last.Sequence, s.last.Refused),
+			return fault.Fix(fmt.Errorf("stream %s, message %d: %w", p.name, s.last.Sequence, s.last.Refused),
 				"only natspub may write to "+name+"; if that message is not walpipe's, remove it from the stream")
 		}
 		return p.loadAges(ctx, s)
@@ -66,8 +66,8 @@ func (p *publisher) load(ctx context.Context, name string) (*subject, error) {
 }
 
 func (p *publisher) send(ctx context.Context, s *subject, text []byte, held format.Stamp, more bool) error {
-	envelope := broker.Envelope{Writer: p.writer, Number: s.last.Number + 1, First: s.first, More: more, Held: held}
-	message, err := broker.Pack(p.config.Stream, envelope, text, p.body[:0])
+	envelope := broker.Envelope{Writer: p.writer, Number: s.last.Number + 1, First: s.first, More: more, Held: held, Split: p.split}
+	message, err := broker.Pack(p.name, envelope, text, p.body[:0])
 	if err != nil {
 		return err
 	}
@@ -75,32 +75,37 @@ func (p *publisher) send(ctx context.Context, s *subject, text []byte, held form
 	var sequence uint64
 	if err := p.retry(ctx, func(ctx context.Context) error {
 		for {
-			timed, cancel := context.WithTimeout(ctx, broker.Timeout(len(message.Data)))
+			timed, cancel := context.WithTimeout(ctx, p.conn.Timeout(len(message.Data)))
 			ack, err := p.conn.PublishMsg(timed, message, jetstream.WithExpectLastSequencePerSubject(s.last.Sequence), jetstream.WithRetryAttempts(0))
 			if cancel(); err == nil {
 				sequence = ack.Sequence
 				return nil
 			} else if !isWrongSequence(err) {
-				return fmt.Errorf("publish to stream %s: %w", p.config.Stream, err)
+				return fmt.Errorf("publish to stream %s: %w", p.name, err)
 			}
 			expected := s.last.Sequence
 			if sequence, err = p.recheck(ctx, s, envelope); err != nil || sequence != 0 {
 				return err
 			} else if s.last.Sequence == expected { // an earlier try is still on its way through the cluster
-				return fmt.Errorf("stream %s is not ready for the next message: %w", p.config.Stream, broker.ErrTryAgain)
+				return fmt.Errorf("stream %s is not ready for the next message: %w", p.name, broker.ErrTryAgain)
 			}
 		}
 	}); err != nil {
 		return err
 	}
-	s.last, s.seen, s.changed = broker.Stored{Envelope: envelope, Sequence: sequence}, time.Now(), true
-	if !more {
+	if p.stored(s, envelope, sequence); !more {
 		s.first = 0
 	} else if s.first == 0 {
 		s.first = sequence
 	}
-	s.age(held, s.seen.Add(p.config.Hold))
 	return nil
+}
+
+// stored notes that the subject now ends with a message of ours.
+func (p *publisher) stored(s *subject, envelope broker.Envelope, sequence uint64) {
+	s.last, s.seen, s.changed = broker.Stored{Envelope: envelope, Sequence: sequence}, time.Now(), true
+	p.conn.Moved = true
+	s.age(envelope.Held, s.seen.Add(p.hold))
 }
 
 func isWrongSequence(err error) bool {

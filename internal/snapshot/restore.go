@@ -107,7 +107,10 @@ func (m *manifest) finish(ctx context.Context, conn *pgx.Conn, node store.Node) 
 	for _, migration := range m.Migrations {
 		store.SaveMigration(&queries, migration)
 	}
+	everyLane := m.Position
+	everyLane.Origin = format.LaneOrigin(node.Main, format.EveryLane)
 	store.SavePosition(&queries, m.Position, m.Taken)
+	store.SavePosition(&queries, everyLane, m.Taken)
 	return cmp.Or(conn.SendBatch(ctx, &queries).Close(), store.SaveNode(ctx, conn, node), outbox.Align(ctx, conn, node, true))
 }
 

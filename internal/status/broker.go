@@ -35,14 +35,28 @@ func (in *inspector) inspectBroker(ctx context.Context, conn *broker.Conn, flags
 	}
 	if in.retention = stream.CachedInfo().Config.MaxAge; in.Role == store.Main {
 		last, err := stream.Last(ctx, strings.TrimSuffix(broker.Subjects(in.Stream), ">")+publication.MainSlot+".*")
+		if stream.HasEvents() {
+			last, err = stream.Last(ctx, broker.Subjects(in.Stream))
+		}
 		if err == nil && (last.Sequence == 0 || in.age(last.Time) > in.MaxLag) {
 			in.problem("see whether `pgcapture --slot walpipe | natspub` is running, and what their logs say", "stream %s has had nothing from main for more than %s", in.Stream, in.MaxLag)
+		}
+		for _, lane := range last.Split.Layout.Lanes() {
+			if name := format.LaneStream(lane); name != "" && err == nil {
+				err = in.noteRetention(ctx, conn, name)
+			}
 		}
 		return cmp.Or(err, in.inspectUpward(ctx, conn))
 	}
 	for i := range in.Following {
 		f := &in.Following[i]
-		last, err := stream.Last(ctx, broker.Subject(in.Stream, f.Origin))
+		own := stream
+		if _, lane := format.SplitOrigin(f.Origin); format.LaneStream(lane) != "" {
+			if own, err = conn.OpenStream(ctx, format.LaneStream(lane)); err != nil {
+				return err
+			}
+		}
+		last, err := own.Last(ctx, own.SubjectOf(f.Origin))
 		if err != nil {
 			return err
 		}
@@ -50,10 +64,22 @@ func (in *inspector) inspectBroker(ctx context.Context, conn *broker.Conn, flags
 			continue
 		}
 		if f.LagBytes = new(behind(last.Held.Position, f.Position)); *f.LagBytes > 0 {
-			if err := in.readBacklog(ctx, flags, f); err != nil {
+			if err := in.readBacklog(ctx, flags, own.Name, f); err != nil {
 				return err
 			}
 		}
+	}
+	return nil
+}
+
+// noteRetention keeps the shortest among main's streams, since a worker needs them all.
+func (in *inspector) noteRetention(ctx context.Context, conn *broker.Conn, name string) error {
+	stream, err := conn.OpenStream(ctx, name)
+	if err != nil {
+		return fault.Fix(err, "see whether natspub is running")
+	}
+	if age := stream.CachedInfo().Config.MaxAge; age != 0 {
+		in.retention = min(cmp.Or(in.retention, age), age)
 	}
 	return nil
 }
@@ -113,7 +139,7 @@ func (in *inspector) inspectUpward(ctx context.Context, conn *broker.Conn) error
 }
 
 // readBacklog counts, by table, the changes that await the node. It reads for a few seconds at most.
-func (in *inspector) readBacklog(ctx context.Context, flags broker.Flags, f *Following) error {
+func (in *inspector) readBacklog(ctx context.Context, flags broker.Flags, stream string, f *Following) error {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return err
@@ -124,7 +150,7 @@ func (in *inspector) readBacklog(ctx context.Context, flags broker.Flags, f *Fol
 	ended := make(chan error, 1)
 	go func() {
 		defer writer.Close()
-		ended <- subscribe.Run(reading, subscribe.Config{Flags: flags, Stream: in.Stream, From: subscribe.From{LSN: f.Position, Origin: f.Origin}, Until: "now"}, writer)
+		ended <- subscribe.Run(reading, subscribe.Config{Flags: flags, Stream: stream, From: subscribe.From{LSN: f.Position, Origin: f.Origin}, Until: "now"}, writer)
 	}()
 	places, decoder := map[pattern.Name]int{}, format.NewDecoder(reader)
 	var begun format.Stamp

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -129,6 +130,11 @@ func (in *inspector) inspectWorker(record store.WorkerRecord) Worker {
 		return w
 	}
 	applied := report.Origins[0]
+	if started, missing := report.Lanes(applied.Origin); len(missing) > 0 {
+		in.problem(lanesHint, "worker %s had applied nothing of the lanes %s", w.Name, strings.Join(missing, ", "))
+	} else {
+		applied = started[0]
+	}
 	// A relay that runs on while the worker's pgapply has stopped sends no new report, so the old one is judged by its own age too.
 	committed := cmp.Or(applied.CommittedAt, applied.AppliedAt)
 	lag := max(report.Now.Sub(committed), 0).Round(time.Millisecond)

@@ -125,16 +125,14 @@ func (in *inspector) inspectNode(ctx context.Context) error {
 		return err
 	}
 	in.hasOutbox = node.Incarnation != ""
-	for _, origin := range in.Origins {
-		if node.Role == store.Worker && origin.Origin != node.Main || strings.HasPrefix(origin.Origin, "lines@") || strings.HasPrefix(origin.Origin, publication.TemporaryPrefix) {
+	seen := map[string]bool{}
+	for _, o := range in.Origins {
+		origin, _ := format.SplitOrigin(o.Origin)
+		if seen[origin] || node.Role == store.Worker && origin != node.Main || strings.HasPrefix(origin, "lines@") || strings.HasPrefix(origin, publication.TemporaryPrefix) {
 			continue // an earlier main, or one-off input, of which no more will come
 		}
-		lag := in.age(cmp.Or(origin.CommittedAt, origin.AppliedAt))
-		// An outbox sends no heartbeats.
-		if in.Following = append(in.Following, Following{OriginStatus: origin, Lag: lag.Seconds()}); lag > in.MaxLag && !strings.HasPrefix(origin.Origin, "outbox@") {
-			in.problem("see whether this node's pgapply and the source's pgcapture are running, and what their logs say",
-				"the last transaction applied from %s is %s old", origin.Origin, lag.Round(time.Second))
-		}
+		seen[origin] = true
+		in.inspectOrigin(origin)
 	}
 	in.Origins = nil
 	if in.Outbox > 0 {
@@ -161,5 +159,22 @@ func (in *inspector) inspectNode(ctx context.Context) error {
 	}
 	return err
 }
+
+func (in *inspector) inspectOrigin(origin string) {
+	started, missing := in.Lanes(origin)
+	for _, lane := range started {
+		lag := in.age(cmp.Or(lane.CommittedAt, lane.AppliedAt))
+		// An outbox sends no heartbeats.
+		if in.Following = append(in.Following, Following{OriginStatus: lane, Lag: lag.Seconds()}); lag > in.MaxLag && !strings.HasPrefix(origin, "outbox@") {
+			in.problem("see whether this node's pgapply and the source's pgcapture are running, and what their logs say",
+				"the last transaction applied from %s is %s old", lane.Origin, lag.Round(time.Second))
+		}
+	}
+	if len(missing) > 0 && in.Role == store.Worker {
+		in.problem(lanesHint, "nothing has been applied of the lanes %s", strings.Join(missing, ", "))
+	}
+}
+
+const lanesHint = "a worker needs a `natssub | pgapply` for each of main's streams"
 
 const repairHint = "`schemactl verify --repair` on main"

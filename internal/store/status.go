@@ -1,6 +1,8 @@
 package store
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/walpipe/walpipe/format"
@@ -35,6 +37,29 @@ type OriginStatus struct {
 	AppliedAt time.Time  `json:"applied_at"`
 	// CommittedAt is when that transaction committed at the origin, if it said.
 	CommittedAt time.Time `json:"committed_at,omitzero"`
+	// Layout is how the origin was split into lanes there.
+	Layout format.Layout `json:"layout,omitzero"`
+}
+
+// Lanes returns the present lanes of an origin that the node has started, the one furthest behind first, and the names of the others.
+func (s Status) Lanes(origin string) (started []OriginStatus, missing []string) {
+	byLane, newest := map[string]OriginStatus{}, OriginStatus{}
+	for _, o := range s.Origins {
+		if whole, lane := format.SplitOrigin(o.Origin); whole == origin {
+			if byLane[lane] = o; o.Layout != "" && o.Position > newest.Position {
+				newest = o
+			}
+		}
+	}
+	for _, lane := range newest.Layout.Lanes() {
+		if o, known := byLane[lane]; known {
+			started = append(started, o)
+		} else {
+			missing = append(missing, lane)
+		}
+	}
+	slices.SortStableFunc(started, func(a, b OriginStatus) int { return cmp.Compare(a.Position, b.Position) })
+	return started, missing
 }
 
 // Beat notes on main where the WAL is now, and forgets the notes that its slot has passed.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
+	"github.com/walpipe/walpipe/internal/pipe"
 )
 
 // run is the parts so far of a transaction that spans messages. They wait, still
@@ -44,7 +45,8 @@ func (s *subscriber) assemble(subject string, envelope broker.Envelope, body []b
 		}
 		return s.emit(envelope.Held.Origin, name, &unpacker{emitter: s.emitter, bodies: bytes.NewReader(body), sizes: []int32{int32(len(body))}})
 	case r == nil:
-		if r, err = newRun(); err != nil {
+		r = &run{}
+		if r.file, err = pipe.NewScratchFile(); err != nil {
 			return err
 		}
 		s.runs[subject] = r
@@ -67,14 +69,6 @@ func (s *subscriber) missedStart(envelope broker.Envelope) error {
 	stamp := envelope.Held
 	stamp.Prev, stamp.Snapshot = stamp.Position, false
 	return s.emit(stamp.Origin, "", bytes.NewReader(format.AppendHeartbeat(nil, &stamp, time.Now())))
-}
-
-func newRun() (*run, error) {
-	file, err := os.CreateTemp("", "walpipe-")
-	if err != nil {
-		return nil, fmt.Errorf("keep a large transaction in $TMPDIR: %w", err)
-	}
-	return &run{file: file}, os.Remove(file.Name())
 }
 
 // unpacker reads the text of compressed bodies, one at a time.

@@ -20,6 +20,8 @@ type emitter struct {
 	out      *pipe.Output
 	ledger   format.Ledger
 	from     format.LSN
+	// await returns once a transaction that depends on other lanes may be written.
+	await func(*format.Stamp) error
 
 	decoder    *format.Decoder
 	body, text []byte
@@ -38,7 +40,7 @@ func newEmitter(stopping context.Context, out *pipe.Output, filter pattern.Filte
 
 // position returns how far the reader is in the origin of a stamp, counting --from LSN.
 func (e *emitter) position(of format.Stamp) (format.Stamp, bool) {
-	if held, known := e.ledger[of.Origin]; known || e.from == 0 {
+	if held, known := e.ledger.Of(of.Origin); known || e.from == 0 {
 		return held, known
 	}
 	return format.Stamp{Origin: of.Origin, Position: e.from, Timeline: of.Timeline}, true
@@ -77,6 +79,7 @@ func (e *emitter) emit(origin, name string, text io.Reader) error {
 		err = unfinished
 	}
 	if stop := cmp.Or(e.stopped, e.stopping.Err()); stop != nil || err == nil {
+		e.stopped = nil // an output that has failed says so again
 		return stop
 	}
 	return refusal{err}
@@ -99,9 +102,15 @@ func (e *emitter) Begin(first *format.Line, at pipe.Place) error {
 		e.stopped = err
 		return err
 	}
-	if !e.skipping {
-		e.out.Began()
+	if e.skipping {
+		return nil
 	}
+	if err == nil && (e.current.After != "" || e.current.In != "") {
+		if e.stopped = e.await(&e.current); e.stopped != nil {
+			return e.stopped
+		}
+	}
+	e.out.Began()
 	return nil
 }
 

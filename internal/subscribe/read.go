@@ -3,6 +3,7 @@ package subscribe
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/health"
 )
@@ -23,21 +25,26 @@ func (s *subscriber) read(ctx context.Context, conn *broker.Conn, stream *broker
 	if err != nil {
 		return err
 	}
+	s.deleteConsumer(ctx, conn, stream) // one that a lost connection has left
+	s.consumer = "natssub-" + rand.Text()[:12]
+	defer s.deleteConsumer(ctx, conn, stream)
 	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		Name: s.consumer, FilterSubjects: s.share.subjects,
 		Description: broker.ReaderDescription, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: start,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
 	})
 	if err != nil {
 		return fmt.Errorf("read stream %s: %w", stream.Name, err)
 	}
-	defer deleteConsumer(ctx, conn, stream, consumer.CachedInfo().Name)
+	s.await = func(stamp *format.Stamp) error { return s.awaitLanes(ctx, stamp) }
 	bounded := s.config.Until != ""
 	if bounded && (start > s.until || consumer.CachedInfo().NumPending == 0) {
 		return nil
 	}
+	heartbeat := min(conn.Patience, 30*time.Second) // the most that the client takes
 	// A limit below the size of one message would stall without an error.
 	messages, err := consumer.Messages(jetstream.PullMaxBytes(2*int(conn.Conn().MaxPayload())),
-		jetstream.PullExpiry(40*time.Second), jetstream.PullHeartbeat(15*time.Second), jetstream.WithMessagesErrOnMissingHeartbeat(true))
+		jetstream.PullExpiry(max(40*time.Second, 2*heartbeat)), jetstream.PullHeartbeat(heartbeat), jetstream.WithMessagesErrOnMissingHeartbeat(true))
 	if err != nil {
 		return err
 	}
@@ -58,10 +65,10 @@ func (s *subscriber) read(ctx context.Context, conn *broker.Conn, stream *broker
 		if meta.Sequence.Consumer != count {
 			return fmt.Errorf("a message was lost on the way from the broker: %w", broker.ErrTryAgain)
 		}
-		if err := s.handle(message, meta); err != nil {
+		if err := s.handle(stream, message, meta); err != nil {
 			return err
 		}
-		if bounded && (meta.Sequence.Stream >= s.until || meta.NumPending == 0) {
+		if conn.Moved = true; bounded && (meta.Sequence.Stream >= s.until || meta.NumPending == 0) {
 			return nil
 		}
 		if !s.heardSink && s.out.HasReported() {
@@ -71,27 +78,31 @@ func (s *subscriber) read(ctx context.Context, conn *broker.Conn, stream *broker
 }
 
 // deleteConsumer is a courtesy: the broker drops an unused one by itself, but counts it against its cap until then.
-func deleteConsumer(ctx context.Context, conn *broker.Conn, stream *broker.Stream, name string) {
-	if conn.IsConnected() {
+func (s *subscriber) deleteConsumer(ctx context.Context, conn *broker.Conn, stream *broker.Stream) {
+	if s.consumer != "" && conn.IsConnected() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		_ = stream.DeleteConsumer(ctx, name)
+		_ = stream.DeleteConsumer(ctx, s.consumer)
+		s.consumer = ""
 	}
 }
 
 // handle writes a message's transactions. One that is refused holds up no other origin; its own will show a gap.
-func (s *subscriber) handle(message jetstream.Msg, meta *jetstream.MsgMetadata) error {
-	envelope, err := broker.ReadEnvelope(s.config.Stream, message.Subject(), message.Headers())
+func (s *subscriber) handle(stream *broker.Stream, message jetstream.Msg, meta *jetstream.MsgMetadata) error {
+	envelope, err := stream.ReadEnvelope(message.Subject(), meta.Sequence.Stream, message.Headers())
 	name := fmt.Sprintf("stream %s, message %d", s.config.Stream, meta.Sequence.Stream)
 	switch {
 	case errors.Is(err, broker.ErrNewerFormat):
 		return fmt.Errorf("%s: %w", name, err)
 	case err != nil:
 		err = refusal{fmt.Errorf("%s: %w", name, err)}
+	case stream.HasEvents():
+		err = s.join(message, envelope, name)
 	default:
-		s.subjects[message.Subject()] = true
+		whole, _ := format.SplitOrigin(envelope.Held.Origin)
+		s.origins[whole] = true
 		// natspub has checked the rows. They are checked again where a bad one could stop the sink for other origins.
-		s.decoder.SkimRows = s.id == "" && len(s.subjects) == 1
+		s.decoder.SkimRows = s.id == "" && len(s.origins) == 1
 		err = s.assemble(message.Subject(), envelope, message.Data(), name)
 	}
 	if _, refused := errors.AsType[refusal](err); refused {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
@@ -26,8 +27,21 @@ type Config struct {
 	Stream string        `required:"" placeholder:"NAME" help:"Stream to read. natssub waits for it to exist."`
 	From   From          `placeholder:"start|now|LSN" help:"Where to start, unless the sink has a position (default start)."`
 	Until  string        `enum:",now" default:"" placeholder:"now" help:"End once all that the stream holds now is written."`
+	Group  string        `placeholder:"NAME" help:"Share the stream's partitions with the other readers of this name, or stand by for them. All must feed one database."`
+	Alone  bool          `help:"The database takes no other stream of this origin, so wait for none at a migration."`
 	Tables pattern.Flags `embed:""`
 	Pipe   pipe.Flags    `embed:""`
+}
+
+// Validate is called by the flag parser.
+func (c *Config) Validate() error {
+	if c.Group == "" {
+		return nil
+	}
+	if c.Until != "" {
+		return errors.New("--group is for readers that go on, so it cannot go with --until")
+	}
+	return broker.CheckName("group", c.Group)
 }
 
 // From is where a reader without a position starts. The zero From is the oldest message.
@@ -60,7 +74,12 @@ type subscriber struct {
 	last     broker.Stored
 	runs     map[string]*run
 	refused  int
-	subjects map[string]bool // all that have been seen
+	origins  map[string]bool // all that have been seen
+	joiner   joiner
+	consumer string // its name, until it is deleted
+
+	group *group // nil without --group
+	share share
 }
 
 // Run writes the stream to stdout until ctx ends or config.Until is reached.
@@ -77,8 +96,8 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 	if err != nil {
 		return err
 	}
-	s := &subscriber{config: config, dialer: dialer, emitter: newEmitter(ctx, out, filter, config.From.LSN), runs: map[string]*run{}, subjects: map[string]bool{}}
-	err = fault.Retry(ctx, broker.Transient, func() error { return s.attempt(ctx) })
+	s := &subscriber{config: config, dialer: dialer, emitter: newEmitter(ctx, out, filter, config.From.LSN), runs: map[string]*run{}, origins: map[string]bool{}}
+	err = s.follow(ctx)
 	s.sayUnmatched()
 	if err == nil || ctx.Err() != nil {
 		err = cmp.Or(err, out.Close())
@@ -87,6 +106,17 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 		err = fmt.Errorf("%d messages of stream %s were refused; the log above says why", s.refused, config.Stream)
 	}
 	return out.Outcome(ctx, err, config.Until != "")
+}
+
+// follow reads, and beside that keeps a place in the group if there is one.
+func (s *subscriber) follow(ctx context.Context) error {
+	work, ctx := errgroup.WithContext(ctx)
+	if s.config.Group != "" {
+		s.group = s.newGroup()
+		work.Go(func() error { return s.group.run(ctx) })
+	}
+	work.Go(func() error { return fault.Retry(ctx, broker.Transient, func() error { return s.attempt(ctx) }) })
+	return work.Wait()
 }
 
 func (s *subscriber) attempt(ctx context.Context) error {
@@ -100,11 +130,12 @@ func (s *subscriber) attempt(ctx context.Context) error {
 		if err == nil && !s.opened {
 			err = s.open(ctx, stream)
 		}
-		if err == nil {
-			err = s.read(ctx, conn, stream)
-		}
-		if errors.Is(err, errSinkAhead) {
-			err = s.read(ctx, conn, stream)
+		for again := err == nil; again; again = errors.Is(err, errSinkAhead) || errors.Is(err, errShareChanged) {
+			if s.group == nil {
+				err = s.read(ctx, conn, stream)
+			} else {
+				err = s.readShare(ctx, conn, stream)
+			}
 		}
 		return cmp.Or(s.out.Flush(), err)
 	})

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 
+	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/pipe"
@@ -29,6 +30,9 @@ func (s *subscriber) seek(ctx context.Context, stream *broker.Stream) (uint64, e
 	if err != nil {
 		return 0, err
 	}
+	if s.joiner.last = (broker.Envelope{}); s.group != nil {
+		subjects = s.share.subjects
+	}
 	state := stream.CachedInfo().State
 	if held := pipe.Stamps(s.ledger); state.Msgs == 0 && state.LastSeq > 0 && len(held) > 0 && held[0].Batch == "" {
 		const message = "all of the stream's messages have expired, so only the next one can show whether there is a gap"
@@ -39,7 +43,6 @@ func (s *subscriber) seek(ctx context.Context, stream *broker.Stream) (uint64, e
 	}
 	start := state.LastSeq + 1
 	for _, subject := range subjects {
-		s.subjects[subject] = true
 		from, err := s.seekSubject(ctx, stream, subject)
 		if err != nil {
 			return 0, err
@@ -55,6 +58,8 @@ func (s *subscriber) seekSubject(ctx context.Context, stream *broker.Stream, sub
 	if err != nil || last.Sequence == 0 {
 		return math.MaxUint64, err
 	}
+	whole, _ := format.SplitOrigin(last.Held.Origin)
+	s.origins[whole] = true
 	var covered broker.Stored
 	if _, known := s.position(last.Held); known || last.Refused != nil {
 		covered, err = stream.LastWhere(ctx, subject, last, func(m broker.Stored) bool { return m.Refused == nil && s.covers(m.Held) })

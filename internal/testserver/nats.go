@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,7 +40,7 @@ func StartNATS(opts NATSOptions) (*NATS, error) {
 	}
 	n := &NATS{URL: "nats://" + loopback(port), Port: port, StoreDir: filepath.Join(root, "store"), server: server{root: root}}
 	// nats-server refuses a file without settings.
-	config := "server_name: walpipe-test\n" + opts.Config + "\n"
+	config := "server_name: " + n.Name() + "\n" + opts.Config + "\n"
 	if err = os.WriteFile(n.configPath(), []byte(config), 0o600); err == nil {
 		err = n.Start()
 	}
@@ -49,6 +50,33 @@ func StartNATS(opts NATSOptions) (*NATS, error) {
 	}
 	return n, nil
 }
+
+// StartNATSCluster starts brokers that route to one another. They elect a leader in their own time.
+func StartNATSCluster(size int) (cluster []*NATS, err error) {
+	routes := make([]string, size)
+	for i := range routes {
+		port, err := freePort()
+		if err != nil {
+			return nil, err
+		}
+		routes[i] = "nats://" + loopback(port)
+	}
+	for _, route := range routes {
+		n, err := StartNATS(NATSOptions{Config: fmt.Sprintf(`cluster { name: walpipe, listen: %q, routes: ["%s"] }`,
+			strings.TrimPrefix(route, "nats://"), strings.Join(routes, `", "`))})
+		if err != nil {
+			for _, started := range cluster {
+				started.Close()
+			}
+			return nil, err
+		}
+		cluster = append(cluster, n)
+	}
+	return cluster, nil
+}
+
+// Name is what the broker is called in its cluster.
+func (n *NATS) Name() string { return "walpipe-" + strconv.Itoa(n.Port) }
 
 // Start starts a stopped broker, on the same port and store.
 func (n *NATS) Start() error {
