@@ -15,13 +15,15 @@ const session = `SELECT set_config('session_replication_role', 'replica', false)
 SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
 SET default_transaction_read_only = off; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET max_parallel_workers_per_gather = 0`
 
-func (a *applier) connect(ctx context.Context) (err error) {
+func (a *applier) connect(ctx context.Context) error {
 	if a.conn != nil && !a.conn.IsClosed() {
 		return nil
 	}
-	if a.conn, err = postgres.Connect(ctx, a.target); err != nil {
-		return err
+	conn, err := postgres.Connect(ctx, a.target)
+	if err != nil {
+		return err // a.conn stays the closed one: once set, it is never nil
 	}
+	a.conn = conn
 	a.forgetTables()
 	if err = a.conn.PgConn().Exec(ctx, session).Close(); postgres.Code(err) == postgres.InsufficientPrivilege {
 		err = fault.Fix(err, fmt.Sprintf("as a superuser: GRANT SET ON PARAMETER session_replication_role TO %s (docs/privileges.md)",
