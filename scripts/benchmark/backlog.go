@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/walpipe/walpipe/internal/testserver"
 )
 
@@ -21,6 +23,7 @@ type backlog struct {
 	templates map[template]bool // made so far
 	published *testserver.NATS  // holds the whole backlog, once a trial has asked for that
 	rowLines  *rowLines         // as the first contender to print them did
+	event     *nats.Msg         // one of natspub --events, for its peer to repeat
 	fleet
 }
 

@@ -8,6 +8,7 @@ type contender struct {
 	drive    func(*trial) error // a live leg's work, once the backlog has arrived
 	job      func(*trial) error // the whole trial, for what does not move the source's backlog
 	snapshot bool               // copies the source's rows into empty tables
+	writes   bool               // spoils the backlog for the next
 	tenth    bool               // gets a backlog a tenth of the size
 	counted  bool               // runs once, through proxies that count bytes, and its time is not used
 }
@@ -46,6 +47,17 @@ var (
 	withoutTriggers = contender{name: "pgbench without triggers", workers: 1, job: sellWithoutTriggers}
 	withTriggers    = contender{name: "pgbench on a worker", workers: 1, job: sellWithTriggers}
 
+	fileEvents    = contender{name: "natspub --events, from a file", job: eventsFromFile}
+	slotEvents    = contender{name: "pgcapture and natspub --events", job: eventsFromSlot}
+	barePublishes = contender{name: "bare asynchronous publishes", job: publishBare}
+
+	distantWorker = contender{name: "one applier, far away", workers: 1, job: applyFromAfar(1)}
+	distantGroup  = contender{name: "a group, far away", workers: 1, job: applyFromAfar(partitions)}
+
+	oneReader   = contender{name: "one reader", job: followInCrowd(func(options) int { return 1 }), writes: true}
+	manyReaders = contender{name: "a crowd of readers", job: followInCrowd(options.crowd), writes: true}
+	manyOrigins = contender{name: "a crowd of origins", workers: 1, job: writeInCrowd, writes: true}
+
 	checksumScan = contender{name: "checksum scan", job: scanAccounts}
 	verifying    = contender{name: "schemactl verify", workers: 1, job: verifyFleet}
 )
@@ -54,7 +66,7 @@ var (
 func (c contender) tied() bool { return c.drive != nil || c.job != nil }
 
 func (c contender) driven(what string, drive func(*trial) error) contender {
-	c.name, c.drive = c.name+", "+what, drive
+	c.name, c.drive, c.writes = c.name+", "+what, drive, true
 	return c
 }
 

@@ -43,6 +43,11 @@ var legs = []leg{
 		[]contender{withoutTriggers, withTriggers}, triggerRows},
 	{"verify", "`schemactl verify` with one worker, against a checksum scan on main", []workload{large},
 		[]contender{checksumScan, verifying}, verifyRows},
+	{"events", "Plain events, against bare asynchronous JetStream publishes of the same size", []workload{bulk},
+		[]contender{fileEvents, barePublishes, slotEvents}, eventRows},
+	race("distant", "A group of four on four partitions, against one applier, with the target 5 ms away", []workload{bulk, tpcb, scattered, many},
+		distantWorker, distantGroup, nil),
+	{"crowd", "300 readers following 50 commits a second, and 300 workers writing", onlyLive, []contender{oneReader, manyReaders, manyOrigins}, crowdRows},
 }
 
 // race is a leg that compares times. Targets are least speed-ups, by workload.

@@ -29,7 +29,7 @@ func (t *trial) intoPipe(cmd *exec.Cmd, printsJSON bool) error {
 	t.printed = make(chan error, 1)
 	go func() {
 		defer r.Close()
-		lines, err := readRowLines(r)
+		lines, err := readRowLines(r, endOfBacklog)
 		if err == nil && printsJSON {
 			err = t.checkRowLines(lines)
 		}
@@ -63,10 +63,10 @@ func (b *backlog) checkRowLines(got rowLines) error {
 	return nil
 }
 
-func readRowLines(r io.Reader) (rowLines, error) {
+func readRowLines(r io.Reader, lastMarker string) (rowLines, error) {
 	var sum rowLines
 	lines := bufio.NewReaderSize(r, 1<<20)
-	action, marker := []byte(`{"action":"`), []byte(endOfBacklog)
+	action, marker := []byte(`{"action":"`), []byte(lastMarker)
 	for {
 		line, err := lines.ReadSlice('\n')
 		if err != nil {

@@ -92,7 +92,7 @@ func (r *rig) measure(ctx context.Context, w workload, contenders []contender, m
 				continue
 			}
 			// A live leg writes to the source, so each of its trials needs a new one.
-			if b == nil || c.drive != nil {
+			if b == nil || c.writes {
 				fmt.Fprintf(os.Stderr, "%s: preparing %d transactions\n", w.name, w.transactions)
 				if b, err = r.newBacklog(ctx, w); err != nil {
 					return fmt.Errorf("prepare %s: %w", w.name, err)

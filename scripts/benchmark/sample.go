@@ -16,6 +16,7 @@ var (
 	commitRate    = metric{quantity: "commits a second"}
 	rowsMoved     = metric{quantity: "rows"}
 	finalLag      = metric{quantity: "seconds behind at the end"}
+	recovery      = metric{quantity: "seconds to recover"}
 	latencyP50    = metric{quantity: "p50 milliseconds"}
 	latencyP99    = metric{quantity: "p99 milliseconds"}
 )

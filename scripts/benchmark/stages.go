@@ -99,8 +99,8 @@ func (t *trial) pgcapture(slot string, args ...string) (*exec.Cmd, error) {
 	return t.stage("pgcapture", append([]string{"--source", dsn, "--slot", slot, "--publication", publication}, args...)...), err
 }
 
-func (t *trial) natspub(broker *testserver.NATS, stream string) *exec.Cmd {
-	return t.stage("natspub", "--nats", broker.URL, "--stream", stream)
+func (t *trial) natspub(broker *testserver.NATS, stream string, args ...string) *exec.Cmd {
+	return t.stage("natspub", append([]string{"--nats", broker.URL, "--stream", stream}, args...)...)
 }
 
 func (t *trial) stage(name string, args ...string) *exec.Cmd {

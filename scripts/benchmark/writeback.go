@@ -16,7 +16,7 @@ func writeBack(t *trial) error {
 		}
 	}
 	t.writer, t.workers = worker, t.workers[:1]
-	t.sample[rowsMoved] = float64(t.workload.transactions * rowsPerBulk)
+	t.sample[rowsMoved] = float64(t.workload.bulkRows())
 	err := inOrder(
 		// Main remembers what it took, so both nodes start again.
 		func() error { return recreate(t.Context, main, benchDB, savedMain) },
