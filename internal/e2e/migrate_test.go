@@ -151,3 +151,28 @@ func TestMigrationThatFailsOnAWorkerResumesAfterTheFix(t *testing.T) {
 	first := f.run(`jq -rs 'map(select(.action == "B"))[1] | .source + ":" + .position' lines`)
 	other.fail("pgapply lines --skip "+first, 1, "does not follow the last one")
 }
+
+func TestMigrationThatDeadlocksIsRunAgain(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, everyTable, sales, "INSERT INTO sale VALUES (1, 0)")
+	w := f.addWorker("w")
+	application := f.main.connect()
+	// The session that looks for a deadlock first is its victim.
+	_, err := application.Exec(t.Context(), "SET deadlock_timeout = '1min'; BEGIN; SELECT FROM sale")
+	must(t, err)
+	f.addMigration("UPDATE sale SET amount = amount + 1; ALTER TABLE sale ADD note text", "")
+	migrating := f.start("schemactl migrate up migrations")
+	f.main.await("SELECT count(*) FROM pg_locks WHERE NOT granted", "1")
+	_, err = application.Exec(t.Context(), "UPDATE sale SET amount = amount + 10; COMMIT")
+	must(t, err)
+	if log := migrating.expect(0).stderr.String(); !strings.Contains(log, "deadlock") {
+		t.Fatal(log)
+	}
+	f.sendDown(w)
+	w.db.expect("SELECT s FROM sale s", "(1,11,)")
+
+	f.main.exec("CREATE SEQUENCE tries")
+	f.addMigration("SELECT nextval('tries'); DO $$ BEGIN RAISE deadlock_detected; END $$", "")
+	f.fail("schemactl migrate up migrations", 1, "changed nothing", "LOCK the table first")
+	f.main.expect("SELECT last_value FROM tries", "5")
+}

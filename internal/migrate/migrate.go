@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +22,9 @@ import (
 
 // DefaultLockTimeout is how long a statement may keep the application queued behind a lock that it waits for.
 const DefaultLockTimeout = 5 * time.Second
+
+// deadlockTries is small, since each deadlock stalls the application, and may as well end with it as the victim.
+const deadlockTries = 5
 
 // Migrator runs the migrations of one directory.
 type Migrator struct {
@@ -105,11 +109,18 @@ func (m *Migrator) run(ctx context.Context, which *migration, s *script, down bo
 	if err != nil {
 		return err
 	}
-	r := &runner{Migrator: m, script: s, record: record, settings: settings}
-	if s.alone {
-		err = r.runAlone(ctx)
-	} else {
+	for try := 1; ; try++ {
+		r := &runner{Migrator: m, script: s, record: record, settings: settings}
+		if s.alone { // which no rollback undoes
+			err = r.runAlone(ctx)
+			break
+		}
 		err = r.inTransaction(ctx, func() error { return r.runInOrder(ctx) })
+		if postgres.Code(err) != postgres.Deadlock || try == deadlockTries {
+			break
+		}
+		slog.Warn("a migration was rolled back to end a deadlock; running it again", "migration", s.path, "cause", err)
+		time.Sleep(time.Duration(try) * 100 * time.Millisecond)
 	}
 	if err != nil {
 		return err
@@ -156,11 +167,10 @@ func (s *script) explain(statement sqlscript.Statement, err error) error {
 		text := []rune(s.text(statement))
 		line += strings.Count(string(text[:min(int(server.Position), len(text))]), "\n")
 	}
-	const deadlock = "40P01"
 	switch postgres.Code(err) {
 	case postgres.LockNotAvailable:
 		hint = "run it again when the table is less busy, or raise --lock-timeout"
-	case deadlock:
+	case postgres.Deadlock:
 		hint = "run it again; if it writes to a table and then alters it, LOCK the table first"
 	}
 	return fault.Fix(fmt.Errorf("%s, line %d: %w%s", s.path, line, err, postgres.Detail(err)), "this migration has changed nothing; "+hint)

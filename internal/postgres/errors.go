@@ -15,6 +15,7 @@ import (
 // SQLSTATE codes that walpipe tells apart.
 const (
 	InvalidEncoding       = "22021"
+	Deadlock              = "40P01"
 	InsufficientPrivilege = "42501"
 	UndefinedObject       = "42704"
 	LockNotAvailable      = "55P03"
@@ -32,7 +33,7 @@ func Code(err error) string {
 }
 
 // transientCodes are conflicts with other sessions, and a server that is full, starting or stopping.
-var transientCodes = []string{"40001", "40P01", LockNotAvailable, "53300", "57014", "57P01", "57P02", CannotConnectNow, "57P05"}
+var transientCodes = []string{"40001", Deadlock, LockNotAvailable, "53300", "57014", "57P01", "57P02", CannotConnectNow, "57P05"}
 
 // Transient reports whether the same work may succeed later, on a new connection.
 func Transient(err error) bool {
