@@ -99,3 +99,39 @@ func TestLockOnMainHoldsUpOnlyTheWorkerThatNeedsIt(t *testing.T) {
 	must(t, holder.Close(t.Context()))
 	f.main.await("SELECT amount FROM sale", "1")
 }
+
+func TestPendingWritesLeaveNoForeignKeyUnvalidated(t *testing.T) {
+	t.Parallel()
+	const add = "ALTER TABLE sale ADD CONSTRAINT known FOREIGN KEY (amount) REFERENCES kind"
+	for name, c := range map[string]struct{ pending, migration, meanwhile string }{
+		"orphan":          {"INSERT INTO sale VALUES (2, 12)", add, "1 2"},
+		"deleted parent":  {"DELETE FROM kind", add, "1"},
+		"validated later": {"INSERT INTO sale VALUES (2, 12)", add + " NOT VALID; ALTER TABLE sale VALIDATE CONSTRAINT known", "1 2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newWritableFleet(t, "CREATE TABLE sale (id int PRIMARY KEY, amount int, twice int GENERATED ALWAYS AS (2 * amount) STORED)",
+				"CREATE TABLE kind (id int PRIMARY KEY)", "INSERT INTO kind VALUES (0); INSERT INTO sale VALUES (1, 0)")
+			w := f.addWorker("w")
+			w.db.exec(c.pending)
+			f.migrate(c.migration)
+			f.sendDown(w)
+			w.db.expect("SELECT id FROM sale ORDER BY 1", c.meanwhile)
+			f.exchange(w)
+			f.main.expect(parkedCount, "1")
+			w.expectSameSchema(f.main)
+		})
+	}
+}
+
+func TestForeignKeyToATableThatAWorkerDoesNotGetStaysUnvalidated(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "tables: [{match: price, to: [other]}, {match: sale, writers: workers}]", sales, prices,
+		"INSERT INTO price VALUES (0); INSERT INTO sale VALUES (1, 0)")
+	w := f.addWorker("w")
+	w.db.exec("INSERT INTO sale VALUES (2, 0)")
+	f.migrate("ALTER TABLE sale ADD CONSTRAINT known FOREIGN KEY (amount) REFERENCES price")
+	f.sendDown(w)
+	w.db.expect("SELECT convalidated FROM pg_constraint WHERE conname = 'known'", "f")
+	w.db.expect(saleIDs, "1 2")
+}
