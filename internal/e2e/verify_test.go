@@ -147,3 +147,19 @@ func TestRepairKeepsOutOfTheShopsWay(t *testing.T) {
 	bad.db.awaitSameAs(f.main)
 	good.db.expect(file, before) // not truncated
 }
+
+func TestVerifyNamesAColumnOfAnotherType(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, "CREATE TABLE total (id int PRIMARY KEY, cents bigint)", "CREATE TABLE note (id int PRIMARY KEY, body text)",
+		"CREATE TABLE code (id int PRIMARY KEY, short varchar(20))", sales)
+	w := f.addWorker("w")
+	w.db.exec("ALTER TABLE total ALTER cents TYPE integer", "ALTER TABLE note ALTER body TYPE varchar(10)",
+		"ALTER TABLE code ALTER short TYPE varchar(10)", "ALTER TABLE price RENAME id TO number")
+	f.connect(w)
+	f.awaitWorkers(1)
+	f.expect("if schemactl verify > found; then exit 1; fi; sort found", lines(
+		`w: public.code could not be compared: column "short" is character varying(20) on main and character varying(10) on the worker`,
+		`w: public.note could not be compared: column "body" is text on main and character varying(10) on the worker`,
+		`w: public.price could not be compared: the worker's table has no column "id"`,
+		`w: public.total could not be compared: column "cents" is bigint on main and integer on the worker`))
+}

@@ -95,13 +95,11 @@ func (r *Run) askTable(ctx context.Context, conn, scanner *pgx.Conn, name patter
 			"LOCK ONLY "+postgres.Table(name)+" IN ACCESS SHARE MODE; "+scanning); err != nil {
 			return err
 		}
-		relation, err := fleet.LockAgainstWrites(ctx, conn, name)
-		if err != nil {
+		if _, err = fleet.LockAgainstWrites(ctx, conn, name); err != nil {
 			return err
 		}
-		command.Columns = nil
-		for _, column := range relation.Columns {
-			command.Columns = append(command.Columns, column.Name)
+		if command.Layout, err = readLayout(ctx, conn, name); err != nil {
+			return err
 		}
 		if _, err := scanner.Exec(ctx, "SELECT"); err != nil {
 			return err

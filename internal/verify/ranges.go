@@ -16,6 +16,7 @@ import (
 // Ranges divides a table by the first column of its key. Range i runs from Bounds[i-1] up to, and without, Bounds[i].
 type Ranges struct {
 	pattern.Name
+	Layout
 	// Column and Type are empty if the table is one range.
 	Column, Type string
 	Collatable   bool
@@ -95,7 +96,6 @@ type Checksum struct {
 	// Only, if set, is the origin of the one worker that is asked.
 	Only string `json:",omitzero"`
 	Ranges
-	Columns []string
 	// Encoding is main's. Text hashes differently in another.
 	Encoding string
 }

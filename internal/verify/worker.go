@@ -148,7 +148,7 @@ func (c Checksum) Obey(ctx context.Context, conn *pgx.Conn) error {
 	var err error
 	if encoding := conn.PgConn().ParameterStatus("server_encoding"); encoding != c.Encoding {
 		err = fmt.Errorf("main's encoding is %s, and this database's %s", c.Encoding, encoding)
-	} else if err = c.checkColumns(ctx, conn); err == nil {
+	} else if err = c.check(ctx, conn, c.Name); err == nil {
 		if s.Sums, err = c.take(ctx, conn); err == nil {
 			s.Pending, err = c.pendingRanges(ctx, conn) // after the scan, so that none of the writes it saw is missed
 		}
@@ -160,17 +160,6 @@ func (c Checksum) Obey(ctx context.Context, conn *pgx.Conn) error {
 		s.Compared, s.Findings = true, []Finding{{Schema: c.Schema, Table: c.Table, Error: err.Error()}}
 	}
 	return s.save(ctx, conn, c.Run)
-}
-
-// checkColumns finds a column that only the worker has. One that it lacks fails the scan.
-func (c Checksum) checkColumns(ctx context.Context, conn *pgx.Conn) error {
-	var extra []string
-	err := conn.QueryRow(ctx, `SELECT array(SELECT attname::text FROM pg_attribute WHERE attrelid = $1::text::regclass
-		AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND attname <> ALL ($2::text[]))`, postgres.Table(c.Name), c.Columns).Scan(&extra)
-	if len(extra) > 0 {
-		return fmt.Errorf("main's table has no column %q", extra[0])
-	}
-	return err
 }
 
 // pendingRanges counts, by range, the keys that await a receipt.
