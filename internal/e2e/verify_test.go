@@ -163,3 +163,45 @@ func TestVerifyNamesAColumnOfAnotherType(t *testing.T) {
 		`w: public.price could not be compared: the worker's table has no column "id"`,
 		`w: public.total could not be compared: column "cents" is bigint on main and integer on the worker`))
 }
+
+func TestVerifySeesDifferencesThatEqualityAndHashesMiss(t *testing.T) {
+	t.Parallel()
+	cases := []struct{ kind, main, worker string }{
+		{"int", "(0, 0)", "(NULL, 0)"},
+		{"int", "(1, NULL)", "(NULL, 1)"},
+		{"int", "(1, 1)", "(2, 2)"},
+		{"int", "(1, 2), (3, 4)", "(1, 4), (3, 2)"},
+		{"bigint", "(1, 0)", "(4294967296, 0)"},
+		{"text", "('', '')", "(NULL, '')"},
+		{"text", "('ab', 'c')", "('a', 'bc')"},
+		{"bpchar", "('a', '')", "('a ', '')"},
+		{"char(2)", "('', 'a')", "(NULL, 'a')"},
+		{"varchar(2)", "('a', '')", "('a ', '')"},
+		{"varchar(2)[]", "('{a}', NULL)", "('{b}', NULL)"},
+		{"uuid", "('00000000000000000000000000000000', NULL)", "(NULL, NULL)"},
+		{"bool", "(false, true)", "(NULL, true)"},
+		{"numeric", "(1.0, 1)", "(1.00, 1)"},
+		{"float8", "('0', 1)", "('-0', 1)"},
+	}
+	var schema []string
+	for i, c := range cases {
+		schema = append(schema, fmt.Sprintf("CREATE TABLE t%d (a %s, b %[2]s); INSERT INTO t%[1]d VALUES %[3]s", i, c.kind, c.main))
+	}
+	f := newFleet(t, everyTable, schema...)
+	f.shell = f.with("WALPIPE_TARGET=" + f.main.dsn)
+	w := f.addWorker("w")
+	f.connect(w)
+	f.awaitWorkers(1)
+	f.expect("schemactl verify", "w: matches main")
+	for i, c := range cases {
+		w.db.exec(behindItsBack, fmt.Sprintf("DELETE FROM t%d; INSERT INTO t%[1]d VALUES %s", i, c.worker))
+	}
+	out := f.fail("schemactl verify", 1, "differ").stdout.String()
+	for i, c := range cases {
+		if !strings.Contains(out, fmt.Sprintf("public.t%d differs", i)) {
+			t.Errorf("%s %s passed for %s", c.kind, c.worker, c.main)
+		}
+	}
+	f.run("schemactl verify --repair")
+	w.db.expectSameAs(f.main)
+}

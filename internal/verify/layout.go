@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -39,4 +40,41 @@ func (l Layout) check(ctx context.Context, conn *pgx.Conn, name pattern.Name) er
 		}
 	}
 	return nil
+}
+
+// hashers hold the SQL that hashes a value, %[1]s, together with its column's number. They spare the row's conversion to text, which
+// is most of a scan's cost. A type belongs here only if every difference in a value's text reaches the hash: PostgreSQL's own
+// functions fold bigint and timestamp to 32 bits, and take 1.0 for 1.00, -0 for 0, and 'a ' for 'a'. An integer is the 64-bit seed.
+var hashers = map[string]string{
+	"smallint":          hashInteger,
+	"integer":           hashInteger,
+	"bigint":            hashInteger,
+	"boolean":           "hashint4extended(%[2]d, %[1]s::int)",
+	"uuid":              "uuid_hash_extended(%s, %d)",
+	"text":              hashText,
+	"character varying": hashText,
+	"character":         `hashtextextended(textin(bpcharout(%s)) COLLATE "C", %d)`,
+}
+
+const (
+	hashInteger = "hashint4extended(%[2]d, %[1]s)"
+	hashText    = `hashtextextended(%s COLLATE "C", %d)`
+)
+
+// hash is the SQL for the 64-bit hash of a row t.
+func (l Layout) hash() string {
+	var terms, others []string
+	for i, kind := range l.Types {
+		column := "t." + postgres.Ident(l.Columns[i])
+		if kind, _, _ = strings.Cut(kind, "("); hashers[kind] != "" && !strings.HasSuffix(l.Types[i], "[]") {
+			terms = append(terms, "coalesce("+fmt.Sprintf(hashers[kind], column, i+1)+", 0)")
+		} else {
+			others = append(others, column)
+		}
+	}
+	if len(others) > 0 || len(terms) == 0 {
+		terms = append(terms, fmt.Sprintf(hashText, "ROW("+strings.Join(others, ", ")+")::text", 0))
+	}
+	// Hashed once more, so that a sum over rows notices values that have changed rows.
+	return fmt.Sprintf(hashInteger, strings.Join(terms, " # "), 0)
 }

@@ -113,14 +113,10 @@ func (s sums) rows(n int) int {
 }
 
 func (c Checksum) take(ctx context.Context, conn *pgx.Conn) (result sums, err error) {
-	columns := make([]string, len(c.Columns))
-	for i, name := range c.Columns {
-		columns[i] = "t." + postgres.Ident(name)
-	}
 	// A sum needs no order, and unlike xor does not let duplicates cancel.
 	err = conn.QueryRow(ctx, fmt.Sprintf(`SELECT coalesce(jsonb_object_agg(n, sum), '{}') FROM (
-		SELECT %s, count(*) || ' ' || sum(hashtextextended(ROW(%s)::text COLLATE "C", 0)) FROM ONLY %s t GROUP BY 1) s (n, sum)`,
-		c.rangeOf(c.key()), strings.Join(columns, ", "), postgres.Table(c.Name)), pgx.QueryExecModeDescribeExec, c.Bounds).Scan(&result)
+		SELECT %s, count(*) || ' ' || sum(%s) FROM ONLY %s t GROUP BY 1) s (n, sum)`,
+		c.rangeOf(c.key()), c.hash(), postgres.Table(c.Name)), pgx.QueryExecModeDescribeExec, c.Bounds).Scan(&result)
 	return result, err
 }
 
