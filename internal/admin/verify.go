@@ -55,7 +55,7 @@ func (v *verifyFleet) onMain(ctx context.Context, conn *pgx.Conn, filter pattern
 		if err != nil {
 			return err
 		}
-		if verdict := printResults(results); !repair || !slices.ContainsFunc(results, func(r verify.Result) bool { return len(r.Findings) > 0 }) {
+		if verdict := errors.Join(run.Missed(), printResults(results)); !repair || !slices.ContainsFunc(results, verify.Result.Repairable) {
 			return verdict
 		}
 		rows, err := run.Repair(ctx, conn, results)
@@ -91,7 +91,7 @@ func printResults(results []verify.Result) error {
 	case differing > 0:
 		return fault.Fixf("`schemactl verify --repair` on main sends the ranges that differ", "%d of %d workers differ from main, and %d did not answer", differing, len(results), silent)
 	case failed > 0:
-		return errors.New("main could not take its checksums")
+		return errors.New("main could not take all of its checksums")
 	case silent > 0 || len(results) == 0:
 		return fault.Fixf("verify needs both pipelines of main and of each worker; `schemactl status` shows which are stopped",
 			"%d of %d known workers answered", len(results)-silent, len(results))

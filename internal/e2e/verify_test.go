@@ -205,3 +205,19 @@ func TestVerifySeesDifferencesThatEqualityAndHashesMiss(t *testing.T) {
 	f.run("schemactl verify --repair")
 	w.db.expectSameAs(f.main)
 }
+
+func TestVerifyGoesOnPastTablesThatItCannotLock(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, sales, comments, "INSERT INTO sale VALUES (1, 1)")
+	w := f.addWorker("w")
+	f.connect(w)
+	f.awaitWorkers(1)
+	w.db.exec(behindItsBack, "DELETE FROM sale")
+	_, err := f.main.connect().Exec(t.Context(), "BEGIN; LOCK comment; INSERT INTO price VALUES (1)")
+	must(t, err)
+	out := f.fail("schemactl verify --repair --timeout 1s", 1, "public.comment, public.price", "has locked it").stdout.String()
+	if !strings.Contains(out, "w: public.sale differs") || strings.Contains(out, "w: matches main") {
+		t.Fatal(out)
+	}
+	w.db.await(saleIDs, "1")
+}

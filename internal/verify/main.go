@@ -3,7 +3,9 @@ package verify
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -30,14 +32,25 @@ type Run struct {
 	Patience time.Duration
 
 	ranges map[pattern.Name]Ranges
+	locked []*publication.Table
 }
 
-// Ask puts the checksums of every replicated table in the stream, and has the workers report.
+var errLocked = errors.New("a long transaction is writing to the table, or has locked it")
+
+// Missed returns an error that names the tables which Ask had to pass over, if there are any.
+func (r *Run) Missed() error {
+	if len(r.locked) == 0 {
+		return nil
+	}
+	return fault.Fixf("try again when it has ended, or raise --timeout", "main could not look at %s: %w", publication.List(r.locked), errLocked)
+}
+
+// Ask puts the checksums of every replicated table that it can lock in the stream, and has the workers report.
 func (r *Run) Ask(ctx context.Context, conn *pgx.Conn) error {
 	conclusion := Conclude{Run: r.Name, Only: r.Only, Partial: !r.Filter.IsZero()}
 	err := r.askTables(ctx, conn, &conclusion)
-	if err != nil {
-		conclusion.Failure = err.Error()
+	if failure := cmp.Or(err, r.Missed()); failure != nil {
+		conclusion.Failure = failure.Error()
 	}
 	if err == nil || r.Only != "" { // a worker that asked is waiting
 		err = cmp.Or(err, store.Send(ctx, conn, conclusion))
@@ -69,17 +82,20 @@ func (r *Run) askTables(ctx context.Context, conn *pgx.Conn, conclusion *Conclud
 	for _, t := range tables {
 		if _, replicated := routes[t.Name]; replicated && r.Filter.Match(t.Names()...) {
 			meter.Label(t.String())
-			if err := r.askTable(ctx, conn, scanner, t.Name); err != nil {
+			switch err := r.askTable(ctx, conn, scanner, t.Name); {
+			case errors.Is(err, errLocked):
+				r.locked = append(r.locked, t)
+			case err != nil:
 				return fmt.Errorf("take the checksums of %s: %w", t, err)
+			default:
+				conclusion.Tables = append(conclusion.Tables, t.Name)
 			}
 			meter.Add(1)
-			conclusion.Tables = append(conclusion.Tables, t.Name)
 		}
 	}
 	return nil
 }
 
-// askTable holds the table still for only as long as it takes to open a snapshot and to mark that place in the stream.
 func (r *Run) askTable(ctx context.Context, conn, scanner *pgx.Conn, name pattern.Name) (err error) {
 	command := Checksum{Run: r.Name, Only: r.Only, Encoding: conn.PgConn().ParameterStatus("server_encoding")}
 	if err := r.inAGap(ctx, conn, func() (err error) {
@@ -88,23 +104,9 @@ func (r *Run) askTable(ctx context.Context, conn, scanner *pgx.Conn, name patter
 	}); err != nil {
 		return err
 	}
-	r.ranges[name] = command.Ranges
-	if err := r.inAGap(ctx, conn, func() error {
-		// The scanner's lock comes first: behind ours, a waiting ALTER TABLE would block it for ever.
-		if _, err := scanner.Exec(ctx, "ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '1s'; "+
-			"LOCK ONLY "+postgres.Table(name)+" IN ACCESS SHARE MODE; "+scanning); err != nil {
-			return err
-		}
-		if _, err = fleet.LockAgainstWrites(ctx, conn, name); err != nil {
-			return err
-		}
-		if command.Layout, err = readLayout(ctx, conn, name); err != nil {
-			return err
-		}
-		if _, err := scanner.Exec(ctx, "SELECT"); err != nil {
-			return err
-		}
-		return store.Send(ctx, conn, command)
+	if err := r.openSnapshot(ctx, conn, scanner, name, func() (err error) {
+		command.Layout, err = readLayout(ctx, conn, name)
+		return cmp.Or(err, store.Send(ctx, conn, command))
 	}); err != nil {
 		return err
 	}
@@ -115,7 +117,27 @@ func (r *Run) askTable(ctx context.Context, conn, scanner *pgx.Conn, name patter
 	if _, err := scanner.Exec(ctx, "COMMIT"); err != nil {
 		return err
 	}
+	r.ranges[name] = command.Ranges
 	return store.Send(ctx, conn, expect)
+}
+
+// openSnapshot holds the table still for only as long as it takes to open a transaction on scanner, and to mark that place in the stream.
+func (r *Run) openSnapshot(ctx context.Context, conn, scanner *pgx.Conn, name pattern.Name, mark func() error) error {
+	return r.inAGap(ctx, conn, func() error {
+		// The scanner's lock comes first: behind ours, a waiting ALTER TABLE would block it for ever.
+		_, err := scanner.Exec(ctx, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '1s'; "+
+			"LOCK ONLY "+postgres.Table(name)+" IN ACCESS SHARE MODE; "+scanning)
+		if err == nil {
+			_, err = fleet.LockAgainstWrites(ctx, conn, name)
+		}
+		if err == nil {
+			_, err = scanner.Exec(ctx, "SELECT")
+		}
+		if err != nil {
+			return cmp.Or(scanner.PgConn().Exec(ctx, "ROLLBACK").Close(), err)
+		}
+		return mark()
+	})
 }
 
 // inAGap runs a transaction that keeps writers waiting for a tenth of a second, and then makes way for them.
@@ -131,7 +153,8 @@ func (r *Run) inAGap(ctx context.Context, conn *pgx.Conn, work func() error) err
 		if postgres.Code(err) != postgres.LockNotAvailable {
 			return err
 		} else if time.Now().After(deadline) {
-			return fault.Fixf("try again when it has ended, or raise --timeout", "a long transaction is writing to the table, or has locked it")
+			r.Patience = min(r.Patience, 10*time.Second) // that transaction may hold many tables
+			return errLocked
 		}
 		time.Sleep(500 * time.Millisecond)
 	}
@@ -158,7 +181,9 @@ func (r *Run) Repair(ctx context.Context, conn *pgx.Conn, results []Result) (row
 		if err := r.inAGap(ctx, conn, func() (err error) {
 			sent, err = c.send(ctx, conn)
 			return err
-		}); err != nil {
+		}); errors.Is(err, errLocked) {
+			slog.Warn("could not repair a table", "table", name.String(), "cause", err)
+		} else if err != nil {
 			return rows, fmt.Errorf("repair %s: %w", name, err)
 		}
 		rows += sent

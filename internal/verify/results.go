@@ -3,6 +3,7 @@ package verify
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -16,6 +17,11 @@ type Result struct {
 	Node, Origin string
 	Answered     bool
 	Integrity
+}
+
+// Repairable reports whether the result names any range.
+func (r Result) Repairable() bool {
+	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Error == "" })
 }
 
 // Collect waits on main until every known worker has reported, or for as long as timeout.
