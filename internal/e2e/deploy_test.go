@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 )
@@ -20,10 +21,11 @@ func (s *shell) inScripts() *shell {
 	return s.with("SCRIPTS=" + dir)
 }
 
-func execStart(t *testing.T, unit string) string {
+// setting returns a service's value for a key, or nothing.
+func setting(t *testing.T, unit, key string) string {
 	text, err := os.ReadFile("../../scripts/systemd/" + unit + ".service")
 	must(t, err)
-	return string(regexp.MustCompile(`(?m)^ExecStart=(.*)$`).FindSubmatch(text)[1])
+	return strings.TrimPrefix(string(regexp.MustCompile(`(?m)^`+key+`=.*$`).Find(text)), key+"=")
 }
 
 // socketPair is two units' commands, joined as systemd joins them.
@@ -34,8 +36,8 @@ type socketPair struct {
 }
 
 func startSocketPair(s *shell, source, sink string) *socketPair {
-	p := &socketPair{shell: s, name: filepath.Join(s.dir, source[len(source)-6:]), sourceLine: execStart(s.t, source)}
-	s.write(filepath.Base(p.name)+".sh", "echo $$ > "+p.name+".pid; exec "+execStart(s.t, sink))
+	p := &socketPair{shell: s, name: filepath.Join(s.dir, source[len(source)-6:]), sourceLine: setting(s.t, source, "ExecStart")}
+	s.write(filepath.Base(p.name)+".sh", "echo $$ > "+p.name+".pid; exec "+setting(s.t, sink, "ExecStart"))
 	s.start("systemd-socket-activate --accept --inetd -l " + p.name + " -E WALPIPE_NATS -E WALPIPE_TARGET bash " + p.name + ".sh").awaitLog("Listening")
 	p.startSource()
 	return p
@@ -77,13 +79,47 @@ func TestUnitsSocketWiringLosesNothing(t *testing.T) {
 		} else {
 			p.source.signal(syscall.SIGKILL)
 			p.source.status()
-			// systemd starts a sink only when the last has ended.
+			// A sink's unit starts it only when the last has ended.
 			p.run(fmt.Sprintf("while grep -qs '^State:.[^Z]' /proc/%d/status; do sleep 0.05; done", p.sinkPID()))
 		}
 		pairs[i/2].startSource()
 	}
 	load.signal(syscall.SIGKILL)
 	w.db.awaitSameAs(f.main)
+}
+
+func TestSinkUnitsAreReplacedAndNeverRestarted(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, "")
+	s.write("bin/systemctl", `#!/bin/sh
+if [ "$1" = show ]; then printf '%s\n\n' $LOADED; else echo "$@"; fi`)
+	s.run("chmod +x bin/systemctl")
+	for _, sink := range []string{"walpipe-main-natspub", "walpipe-main-pgapply", "walpipe-worker-natspub", "walpipe-worker-pgapply"} {
+		if unit := sink + "@"; setting(t, unit, "(PartOf|BindsTo|Requires|Restart)") != "" || setting(t, unit, "RefuseManualStart") != "yes" {
+			t.Errorf("systemd could restart %s on a connection that is half read", unit)
+		}
+		last, next := sink+"@1-7-0.service", sink+"@2-9-0.service"
+		line := strings.NewReplacer("%p", sink, "%n", next).Replace(strings.TrimLeft(setting(t, sink+"@", "ExecStartPre"), "-+"))
+		s.with("LOADED="+next).expect("PATH=$PWD/bin:$PATH; "+line, "")
+		s.with("LOADED="+last+" "+next).expect("PATH=$PWD/bin:$PATH; "+line, "stop "+last)
+	}
+}
+
+// countWatchdogAnswers listens as systemd does, and returns the variable that says where.
+func countWatchdogAnswers(s *shell) (string, *atomic.Int32) {
+	path, answers := filepath.Join(s.dir, "n"), new(atomic.Int32)
+	socket, err := net.ListenPacket("unixgram", path)
+	must(s.t, err)
+	s.t.Cleanup(func() { _ = socket.Close() })
+	go func() {
+		message := make([]byte, 999)
+		for n, _, err := socket.ReadFrom(message); err == nil; n, _, err = socket.ReadFrom(message) {
+			if string(message[:n]) == "WATCHDOG=1" {
+				answers.Add(1)
+			}
+		}
+	}()
+	return "NOTIFY_SOCKET=" + path, answers
 }
 
 func TestTopologyScriptsRunAFleetAndItsArchive(t *testing.T) {
@@ -93,7 +129,9 @@ func TestTopologyScriptsRunAFleetAndItsArchive(t *testing.T) {
 	w, replayed := f.addWorker("shop"), f.addWorker("replayed")
 	f.write("node.env", "# as Windows saves it\r\n\r\nARCHIVE_DIR=archive\r\nARCHIVE_BYTES=1\r\n")
 	run := func(s *shell, name string) *job { return s.start("$SCRIPTS/topologies/walpipe-" + name + " node.env") }
-	jobs := []*job{run(f.shell, "main"), run(w.shell, "worker"), run(f.shell, "archive")}
+	// No natssub lives long enough to answer this watchdog.
+	watchdog, answers := countWatchdogAnswers(f.shell)
+	jobs := []*job{run(f.shell, "main"), run(w.shell, "worker"), run(f.with(watchdog, "WATCHDOG_USEC=3600000000"), "archive")}
 	for id := range 3 {
 		files := f.run("ls archive 2>/dev/null | wc -l || true")
 		w.db.exec(fmt.Sprintf("INSERT INTO sale VALUES (%d, 0)", id))
@@ -101,6 +139,7 @@ func TestTopologyScriptsRunAFleetAndItsArchive(t *testing.T) {
 			return f.run(`cat archive/* 2>/dev/null | grep -c '"table":"sale"' || true`) == strconv.Itoa(id+1) && f.run("ls archive | wc -l") != files
 		})
 	}
+	eventually(t, "the archive answers its watchdog for each file", func() bool { return answers.Load() > 3 })
 	f.main.exec("INSERT INTO price VALUES (1)")
 	w.db.awaitSameAs(f.main)
 	for _, job := range jobs {
