@@ -1,5 +1,5 @@
 # Prometheus rules for stages that run with --metrics, scraped as the job "walpipe" with a label
-# "stage" that names the program. `schemactl status` on main covers shops that cannot be scraped.
+# "stage" that names the program, or is "archive". `schemactl status` on main covers shops that cannot be scraped.
 groups:
   - name: walpipe
     rules:
@@ -8,6 +8,11 @@ groups:
         for: 5m
         annotations:
           summary: "{{ $labels.stage }} on {{ $labels.instance }} is not running. Its last log lines say why."
+      # Each restart resets the other rules' "for".
+      - alert: WalpipeStageRestarting
+        expr: changes(process_start_time_seconds{job="walpipe",stage!="archive"}[15m]) > 5
+        annotations:
+          summary: "{{ $labels.stage }} on {{ $labels.instance }} keeps restarting. Its log says why."
       - alert: WalpipeStageUnhealthy
         expr: walpipe_healthy == 0
         for: 5m
