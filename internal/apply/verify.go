@@ -3,6 +3,7 @@ package apply
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 
@@ -39,10 +40,27 @@ func (w *writer) clear(ctx context.Context, blame change, c verify.Clear) error 
 		return err
 	}
 	t, err := w.table(ctx, c.Name)
-	if err := cmp.Or(err, c.Forget(ctx, w.conn)); err != nil {
+	if err != nil {
 		return err
 	}
-	return w.deleteAroundPending(ctx, blame, t, c.Within(c.Numbers))
+	remove := func(condition string) error {
+		return cmp.Or(w.deleteAroundPending(ctx, blame, t, condition), w.flush(ctx))
+	}
+	return c.Obey(ctx, w.conn, remove, func() error { return w.insertValues(ctx, blame, t, c) })
+}
+
+// insertValues inserts the rows of a keyless table that a repair has for this worker.
+func (w *writer) insertValues(ctx context.Context, blame change, t *table, c verify.Clear) error {
+	slots, arrays := make([]slot, len(c.Columns)), make([]any, len(c.Columns))
+	for i, name := range c.Columns {
+		if t.byName[name] == nil || i >= len(c.Values) {
+			return fmt.Errorf("repair %s: there is no column %q", c.Name, name)
+		}
+		slots[i], arrays[i] = slot{column: t.byName[name], value: i}, c.Values[i]
+	}
+	return w.queue(ctx, expectation{change: blame}, fmt.Sprintf("INSERT INTO %s %s OVERRIDING SYSTEM VALUE SELECT %s FROM unnest(%s) v%[2]s", t.quoted, columnList(slots),
+		join(slots, ", ", func(v slot) string { return v.quoted + "::" + v.Type }),
+		join(slots, ", ", func(v slot) string { return fmt.Sprintf("$%d::text[]", v.value+1) })), arrays...)
 }
 
 // answerVerifyRequests works on a connection of its own, so that the workers' sales do not wait for it.

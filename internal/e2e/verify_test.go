@@ -221,3 +221,44 @@ func TestVerifyGoesOnPastTablesThatItCannotLock(t *testing.T) {
 	}
 	w.db.await(saleIDs, "1")
 }
+
+func TestRepairNeitherScansUnderItsLockNorRewritesASoundWorker(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "tables: [{match: tag, writers: workers}, {match: '*', keyless: full}]",
+		`CREATE TABLE tag (name text COLLATE "und-x-icu" PRIMARY KEY, n int)`, "INSERT INTO tag SELECT md5(g::text), 0 FROM generate_series(1, 40000) g",
+		"CREATE TABLE log (n int GENERATED ALWAYS AS IDENTITY, v text, d date, twice int GENERATED ALWAYS AS (2 * n) STORED)",
+		`INSERT INTO log (v) SELECT '"\(' || g FROM generate_series(1, 100000) g`)
+	f.shell = f.with("WALPIPE_TARGET=" + f.main.dsn)
+	good, bad := f.addWorker("good"), f.addWorker("bad")
+	f.connect(good, bad)
+	f.awaitWorkers(2)
+	bad.db.exec(behindItsBack, "UPDATE tag SET n = 1 WHERE name = md5('1')", "DELETE FROM tag WHERE name = md5('2')", "INSERT INTO tag VALUES ('extra')",
+		"DELETE FROM log WHERE n = 1", "INSERT INTO log (n, v) OVERRIDING SYSTEM VALUE SELECT n, v FROM log WHERE n = 2")
+	const versions = "SELECT DISTINCT xmin::text FROM log WHERE v IS NOT NULL"
+	before := good.db.value(versions)
+	// Each command notes how many rows its session has scanned so far.
+	f.main.exec("CREATE TABLE walpipe.scanned (transaction xid8, rows int8)",
+		`CREATE FUNCTION walpipe.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO walpipe.scanned
+			VALUES (pg_current_xact_id(), pg_stat_get_xact_tuples_returned('public.tag'::regclass)); RETURN NULL; END $$`,
+		"CREATE TRIGGER note AFTER INSERT ON walpipe.command FOR EACH ROW EXECUTE FUNCTION walpipe.note()")
+	f.write("load.sql", "\\set n random(3, 40000)\nINSERT INTO tag VALUES (md5(random()::text));\nUPDATE tag SET n = n + 1 WHERE name = md5(:n::text);\n"+
+		"DELETE FROM tag WHERE name = md5((:n + 1)::text);\nINSERT INTO log DEFAULT VALUES;\n")
+	load := f.start(`pgbench -n -R 300 -T 600 -f load.sql "$WALPIPE_SOURCE"`)
+	f.main.await("SELECT count(*) > 100000 FROM log", "t")
+
+	sent := regexp.MustCompile(`sent (\d+) rows`).FindStringSubmatch(f.run("schemactl verify --repair"))
+	if !load.running() {
+		t.Fatalf("the application failed:\n%s", load.stderr.String())
+	}
+	load.signal(syscall.SIGKILL)
+	load.status()
+	if scanned := f.main.value("SELECT max(rows) - min(rows) FROM walpipe.scanned GROUP BY transaction ORDER BY 1 DESC LIMIT 1"); scanned != "0" {
+		t.Errorf("%s rows were scanned while writers waited", scanned)
+	}
+	if n, _ := strconv.Atoi(sent[1]); n > 50_000 {
+		t.Errorf("%d rows were sent", n)
+	}
+	good.db.expect(versions, before)
+	good.db.awaitSameAs(f.main)
+	bad.db.awaitSameAs(f.main)
+}

@@ -5,14 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/fleet"
 	"github.com/walpipe/walpipe/internal/pattern"
@@ -31,7 +27,7 @@ type Run struct {
 	// Patience is how long to try for a moment in which a table has no writer.
 	Patience time.Duration
 
-	ranges map[pattern.Name]Ranges
+	taken  map[pattern.Name]side // main's own
 	locked []*publication.Table
 }
 
@@ -78,7 +74,7 @@ func (r *Run) askTables(ctx context.Context, conn *pgx.Conn, conclusion *Conclud
 	defer postgres.Close(scanner.PgConn())
 	meter := progress.Start("verify", "tables", int64(len(routes)))
 	defer meter.Stop()
-	r.ranges = map[pattern.Name]Ranges{}
+	r.taken = map[pattern.Name]side{}
 	for _, t := range tables {
 		if _, replicated := routes[t.Name]; replicated && r.Filter.Match(t.Names()...) {
 			meter.Label(t.String())
@@ -117,7 +113,7 @@ func (r *Run) askTable(ctx context.Context, conn, scanner *pgx.Conn, name patter
 	if _, err := scanner.Exec(ctx, "COMMIT"); err != nil {
 		return err
 	}
-	r.ranges[name] = command.Ranges
+	r.taken[name] = side{Ranges: command.Ranges, Sums: expect.Sums}
 	return store.Send(ctx, conn, expect)
 }
 
@@ -158,49 +154,4 @@ func (r *Run) inAGap(ctx context.Context, conn *pgx.Conn, work func() error) err
 		}
 		time.Sleep(500 * time.Millisecond)
 	}
-}
-
-// Repair sends the ranges that the results name, and returns how many rows that was.
-func (r *Run) Repair(ctx context.Context, conn *pgx.Conn, results []Result) (rows int64, err error) {
-	clears := map[pattern.Name]*Clear{}
-	for _, result := range results {
-		for _, f := range result.Findings {
-			ranges, known := r.ranges[f.name()]
-			if f.Error != "" || !known || f.Number < 0 || f.Number > len(ranges.Bounds) {
-				continue
-			}
-			c := cmp.Or(clears[f.name()], &Clear{Ranges: ranges})
-			clears[f.name()], c.Numbers, c.Origins = c, append(c.Numbers, f.Number), append(c.Origins, result.Origin)
-		}
-	}
-	for name := range maps.Keys(clears) {
-		c := clears[name]
-		slices.Sort(c.Numbers)
-		c.Numbers, c.Origins = slices.Compact(c.Numbers), slices.Compact(c.Origins)
-		var sent int64
-		if err := r.inAGap(ctx, conn, func() (err error) {
-			sent, err = c.send(ctx, conn)
-			return err
-		}); errors.Is(err, errLocked) {
-			slog.Warn("could not repair a table", "table", name.String(), "cause", err)
-		} else if err != nil {
-			return rows, fmt.Errorf("repair %s: %w", name, err)
-		}
-		rows += sent
-	}
-	return rows, nil
-}
-
-func (c *Clear) send(ctx context.Context, conn *pgx.Conn) (int64, error) {
-	var keyed bool
-	if err := conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1::text::regclass AND contype = 'p')", postgres.Table(c.Name)).Scan(&keyed); err != nil {
-		return 0, err
-	} else if !keyed { // the other workers would get each row twice
-		return fleet.Resend(ctx, conn, c.Name)
-	}
-	relation, err := fleet.LockAgainstWrites(ctx, conn, c.Name)
-	if err := cmp.Or(err, store.Send(ctx, conn, *c)); err != nil {
-		return 0, err
-	}
-	return fleet.SendRecords(ctx, conn, format.Insert, relation, "ONLY "+postgres.Table(c.Name)+" t WHERE "+c.Within(c.Numbers), nil)
 }

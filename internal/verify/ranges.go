@@ -4,6 +4,7 @@ package verify
 import (
 	"context"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 
@@ -17,7 +18,9 @@ import (
 type Ranges struct {
 	pattern.Name
 	Layout
-	// Column and Type are empty if the table is one range.
+	// Keyless means that the table has no primary key. The row's hash stands in for it.
+	Keyless bool `json:",omitzero"`
+	// Column is empty if the table is keyless, or its key cannot be divided.
 	Column, Type string
 	Collatable   bool
 	Bounds       []string
@@ -31,18 +34,29 @@ func (r Ranges) value(sql string) string {
 	return "(" + sql + ")::" + r.Type
 }
 
-func (r Ranges) key() string { return r.value("t." + postgres.Ident(r.Column)) }
-
-// rangeOf is the SQL for the number of a key's range, with Bounds as $1.
-func (r Ranges) rangeOf(key string) string {
-	if len(r.Bounds) == 0 {
-		return "cardinality($1::text[])"
+func (r Ranges) key() string {
+	if r.Keyless {
+		return r.hash()
 	}
-	return "width_bucket(" + key + ", (SELECT $1::text[]::" + r.Type + "[]))"
+	return r.value("t." + postgres.Ident(r.Column))
 }
 
-// Within is the SQL condition that a row t lies in one of the ranges with these numbers.
-func (r Ranges) Within(numbers []int) string {
+// rangeOf is the SQL for the number of a key's range, given the SQL for Bounds.
+func (r Ranges) rangeOf(key, bounds string) string {
+	if len(r.Bounds) == 0 {
+		return "cardinality(" + bounds + "::text[])"
+	}
+	return "width_bucket(" + key + ", (SELECT " + bounds + "::text[]::" + r.Type + "[]))"
+}
+
+// scattered reports whether only a scan of the table finds a range's rows, as no index has their order.
+func (r Ranges) scattered() bool { return len(r.Bounds) > 0 && (r.Keyless || r.Collatable) }
+
+// within is the SQL condition that a row t lies in one of the ranges with these numbers.
+func (r Ranges) within(numbers []int) string {
+	if r.scattered() {
+		return r.rangeOf(r.key(), arrayOf(r.Bounds, postgres.Literal)) + " = ANY (" + arrayOf(numbers, strconv.Itoa) + ")"
+	}
 	var spans []string
 	for _, n := range numbers {
 		span := "true"
@@ -57,11 +71,21 @@ func (r Ranges) Within(numbers []int) string {
 	return "(" + strings.Join(spans, " OR ") + ")"
 }
 
+func arrayOf[T any](values []T, spell func(T) string) string {
+	spelled := make([]string, len(values))
+	for i, v := range values {
+		spelled[i] = spell(v)
+	}
+	return "ARRAY[" + strings.Join(spelled, ", ") + "]"
+}
+
 // describe spells a range for people.
 func (r Ranges) describe(n int) string {
 	switch {
 	case len(r.Bounds) == 0:
 		return "all rows"
+	case r.Keyless:
+		return fmt.Sprintf("the row's hash is in range %d of %d", n+1, len(r.Bounds)+1)
 	case n == 0:
 		return fmt.Sprintf("%s < %.60s", r.Column, r.Bounds[0])
 	case n == len(r.Bounds):
@@ -72,14 +96,20 @@ func (r Ranges) describe(n int) string {
 
 // divide picks bounds from a sample, for ranges of some thousand rows.
 func divide(ctx context.Context, conn *pgx.Conn, name pattern.Name) (Ranges, error) {
-	const rowsInRange, mostRanges, sampledPages = 5000, 1000, 3000
+	const rowsInRange, pagesInRange, mostRanges, sampledPages = 5000, 50, 1000, 3000
 	r := Ranges{Name: name, Bounds: []string{}}
 	var pages float64
 	err := conn.QueryRow(ctx, `SELECT coalesce(attname, ''), coalesce(format_type(y.oid, -1), ''), coalesce(attcollation <> 0, false),
-			pg_relation_size(c.oid) / current_setting('block_size')::int
+			pg_relation_size(c.oid) / current_setting('block_size')::int, NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p')
 		FROM pg_class c LEFT JOIN (pg_constraint k JOIN pg_attribute ON attrelid = conrelid AND attnum = conkey[1] AND attgenerated = ''
 			JOIN pg_type y ON y.oid = atttypid AND y.oid < 16384 AND typtype = 'b' AND typarray <> 0) ON conrelid = c.oid AND contype = 'p'
-		WHERE c.oid = $1::text::regclass`, postgres.Table(name)).Scan(&r.Column, &r.Type, &r.Collatable, &pages)
+		WHERE c.oid = $1::text::regclass`, postgres.Table(name)).Scan(&r.Column, &r.Type, &r.Collatable, &pages, &r.Keyless)
+	if r.Keyless { // hashes are spread evenly
+		r.Type = "bigint"
+		for i, count := 1, min(int(pages)/pagesInRange, mostRanges); i < count; i++ {
+			r.Bounds = append(r.Bounds, strconv.FormatInt(math.MaxInt64/int64(count)*int64(2*i-count), 10))
+		}
+	}
 	if err != nil || r.Column == "" {
 		return r, err
 	}
@@ -89,36 +119,3 @@ func divide(ctx context.Context, conn *pgx.Conn, name pattern.Name) (Ranges, err
 		WHERE n %% greatest(%d, total / %d) = 0) b ORDER BY b.k)`, r.key(), postgres.Table(name), 100*share, max(int(rowsInRange*share), 1), mostRanges)).Scan(&r.Bounds)
 	return r, err
 }
-
-// Checksum has the workers take a table's checksums at this place in the stream.
-type Checksum struct {
-	Run string
-	// Only, if set, is the origin of the one worker that is asked.
-	Only string `json:",omitzero"`
-	Ranges
-	// Encoding is main's. Text hashes differently in another.
-	Encoding string
-}
-
-// Kind implements store.Command.
-func (Checksum) Kind() string { return "checksum" }
-
-// sums maps the number of each range that has rows to their count and checksum.
-type sums map[int]string
-
-func (s sums) rows(n int) int {
-	count, _, _ := strings.Cut(s[n], " ")
-	rows, _ := strconv.Atoi(count) // a range without rows has no entry
-	return rows
-}
-
-func (c Checksum) take(ctx context.Context, conn *pgx.Conn) (result sums, err error) {
-	// A sum needs no order, and unlike xor does not let duplicates cancel.
-	err = conn.QueryRow(ctx, fmt.Sprintf(`SELECT coalesce(jsonb_object_agg(n, sum), '{}') FROM (
-		SELECT %s, count(*) || ' ' || sum(%s) FROM ONLY %s t GROUP BY 1) s (n, sum)`,
-		c.rangeOf(c.key()), c.hash(), postgres.Table(c.Name)), pgx.QueryExecModeDescribeExec, c.Bounds).Scan(&result)
-	return result, err
-}
-
-// scanning lets the planner scan, and group by hashing: it cannot know that there are few ranges.
-const scanning = "SET LOCAL enable_seqscan = on; SET LOCAL enable_sort = off; SET LOCAL lock_timeout = 0"

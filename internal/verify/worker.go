@@ -43,26 +43,6 @@ type Conclude struct {
 // Kind implements store.Command.
 func (Conclude) Kind() string { return "conclude" }
 
-// Clear has workers delete their rows in some ranges, but for those that await a receipt. Main's rows for them follow.
-type Clear struct {
-	Ranges
-	Numbers []int
-	Origins []string
-}
-
-// Kind implements store.Command.
-func (Clear) Kind() string { return "clear" }
-
-// Forget drops what a worker's last run found in the table, since it is being put right.
-func (c Clear) Forget(ctx context.Context, conn *pgx.Conn) error {
-	last, err := LastIntegrity(ctx, conn)
-	if err == nil {
-		last.Findings = slices.DeleteFunc(last.Findings, func(f Finding) bool { return f.name() == c.Name })
-		_, err = conn.Exec(ctx, "UPDATE walpipe.receipt SET integrity = $1", last)
-	}
-	return err
-}
-
 // Integrity is one worker's result.
 type Integrity struct {
 	Run      string    `json:"run"`
@@ -124,7 +104,7 @@ func (i Integrity) Verdict() string {
 
 func (f Finding) differs() bool { return f.Table != "" && !f.Unsettled }
 
-// side is a worker's row of walpipe.checksum.
+// side is one node's view of a table in a run. A worker keeps it in walpipe.checksum.
 type side struct {
 	Ranges   Ranges
 	Sums     sums
@@ -166,7 +146,7 @@ func (c Checksum) Obey(ctx context.Context, conn *pgx.Conn) error {
 func (c Checksum) pendingRanges(ctx context.Context, conn *pgx.Conn) (keys map[int]int, err error) {
 	// The first field of a key's record, unquoted.
 	const first = `regexp_replace(regexp_replace(substring(k FROM '^\(("(?:[^"]|"")*"|[^,)]*)'), '^"(.*)"$', '\1'), '(["\\])\1', '\1', 'g')`
-	err = conn.QueryRow(ctx, "SELECT coalesce(jsonb_object_agg(n, keys), '{}') FROM (SELECT "+c.rangeOf(c.value(first))+
+	err = conn.QueryRow(ctx, "SELECT coalesce(jsonb_object_agg(n, keys), '{}') FROM (SELECT "+c.rangeOf(c.value(first), "$1")+
 		", count(DISTINCT k) FROM walpipe.outbox, unnest(ARRAY[key, old_key]) k WHERE relation = $2::text::regclass AND k IS NOT NULL GROUP BY 1) s (n, keys)",
 		c.Bounds, postgres.Table(c.Name)).Scan(&keys)
 	return keys, err
