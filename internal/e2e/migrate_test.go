@@ -176,3 +176,21 @@ func TestMigrationThatDeadlocksIsRunAgain(t *testing.T) {
 	f.fail("schemactl migrate up migrations", 1, "changed nothing", "LOCK the table first")
 	f.main.expect("SELECT last_value FROM tries", "5")
 }
+
+func TestRoleNamedWalpipeMakesTablesWhereOthersDo(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, everyTable, sales)
+	f.main.exec("CREATE ROLE walpipe LOGIN SUPERUSER")
+	asWalpipe := func(db *database) string { return strings.Replace(db.dsn, "postgres@", "walpipe@", 1) }
+	f.run("schemactl snapshot snapshot")
+	w := f.emptyNode(f.main.server, "shop")
+	w.shell = w.with("WALPIPE_DB="+asWalpipe(w.db), "WALPIPE_TARGET="+asWalpipe(w.db))
+	w.run("schemactl restore snapshot --node shop")
+	f.migrate("CREATE TABLE first (id int PRIMARY KEY)")
+	f.shell = f.with("WALPIPE_DB=" + asWalpipe(f.main))
+	f.migrate("CREATE TABLE second (id int PRIMARY KEY)")
+	f.sendDown(w)
+	for _, db := range []*database{f.main, w.db} {
+		db.expect("SELECT schemaname FROM pg_tables WHERE tablename IN ('first', 'second')", "public public")
+	}
+}

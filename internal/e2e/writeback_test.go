@@ -206,7 +206,7 @@ func TestWorkerCannotRunSQLOrSpeakAsAnother(t *testing.T) {
 	must(t, err)
 	t.Setenv("MAIN_PASSWORD", "m")
 	t.Setenv("SHOP_1_PASSWORD", "s")
-	url := startBroker(t, strings.Replace(string(config), "jetstream {}", "", 1)).URL
+	url := startBroker(t, strings.Replace(string(config), "jetstream { store_dir: /var/lib/nats }", "", 1)).URL
 	f := newWritableFleet(t, comments)
 	f.shell = f.with("WALPIPE_NATS="+strings.Replace(url, "://", "://main:m@", 1), "WALPIPE_STREAM=DOWN")
 	w := f.addWorker("shop-1")

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/fault"
 )
 
 // Lines is a sink's own store for the lines of a batch. Its length is in units of its own choosing.
@@ -56,6 +57,9 @@ func (b *batcher[L]) last() *Transaction {
 }
 
 func (b *batcher[L]) Begin(first *format.Line, at Place) error {
+	if b.until != 0 && first.Stamp.Layout != "" && len(first.Stamp.Layout.Lanes()) > 1 {
+		return fault.Fixf("leave out --until", "%s: the input is split into lanes, which share no order to stop in", at)
+	}
 	if b.until != 0 && first.Stamp.Position > b.until {
 		b.passed = b.passed || first.Stamp.Prev <= b.until
 		return errEnded

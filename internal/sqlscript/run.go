@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -18,9 +19,17 @@ func Defaults(ctx context.Context, conn *pgx.Conn, lockTimeout time.Duration) (s
 		'IntervalStyle', 'enable_seqscan', 'enable_hashjoin', 'enable_mergejoin', 'plan_cache_mode')`).Scan(&settings)
 	if err == nil {
 		settings["lock_timeout"] = fmt.Sprint(lockTimeout.Milliseconds())
+		// $user is another role on each node, and for the role walpipe it would be walpipe's own schema.
+		own := pgx.Identifier{conn.Config().User}.Sanitize()
+		if own == `"walpipe"` {
+			own = `""`
+		}
+		settings["search_path"] = userSchema.ReplaceAllLiteralString(settings["search_path"], own)
 	}
 	return settings, err
 }
+
+var userSchema = regexp.MustCompile(`"?\$user"?`)
 
 // These run under the script's search_path, so they name every schema.
 const (
