@@ -174,6 +174,18 @@ func TestTopologyScriptsRunAFleetAndItsArchive(t *testing.T) {
 	}
 }
 
+func TestArchiveStartsANewFileFromTheLaneFurthestBehind(t *testing.T) {
+	t.Parallel()
+	s := newShell(t).inScripts().with("WALPIPE_NATS=" + startBroker(t, "").URL)
+	lines := strings.Replace(stamped("a@1", 16, ""), `"position"`, `"layout":"0 sale:2 OTHER/audit:1","position"`, 1) + stamped("a@1/sale-0", 15, "")
+	s.write("lines", lines+stamped("a@1/sale-1", 17, ""))
+	s.write("node.env", "ARCHIVE_DIR=archive\nARCHIVE_BYTES=1\n")
+	s.run("natspub --stream DOWN lines")
+	s.start("$SCRIPTS/topologies/walpipe-archive node.env")
+	eventually(t, "there is a second file", func() bool { return s.run("ls archive/* 2>/dev/null | wc -l || true") == "2" })
+	s.expect("ls archive | tail -n 1 | cut -c 1-17", "00000000-0000000F")
+}
+
 func TestPackageHasSoundUnitsAndReplicates(t *testing.T) {
 	t.Parallel()
 	s := newShell(t, sales).inScripts()

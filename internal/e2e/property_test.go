@@ -80,10 +80,13 @@ func TestBatchedPathPlainPathAndSourceAgree(t *testing.T) {
 			t.Parallel()
 			r := rand.New(rand.NewPCG(seed, 0))
 			var tables []randomTable
-			var schema []string
+			var schema, rules []string
 			for i := range 4 {
 				table, statements := newRandomTable(r, fmt.Sprint("t", i))
 				tables, schema = append(tables, table), append(schema, statements...)
+				if !strings.Contains(strings.Join(statements, ""), "UNIQUE") {
+					rules = append(rules, fmt.Sprintf("{match: %s, partitions: %d, key: a}", table.name, 2+r.IntN(4)))
+				}
 			}
 			s := newShell(t, schema...)
 			s.run(createSlot)
@@ -97,12 +100,16 @@ func TestBatchedPathPlainPathAndSourceAgree(t *testing.T) {
 				_, err := conn.Exec(context.Background(), "DO $do$ BEGIN "+strings.Join(statements, " ")+" END $do$")
 				must(t, err)
 			}
-			s.run("pgcapture --until now > lines")
-			for _, flags := range []string{"", "--plain", fmt.Sprint("--batch-bytes ", 3000+r.IntN(8000)), fmt.Sprint("--batch-bytes ", 15000+r.IntN(30000))} {
+			s.writeLanes(rules...)
+			s.run("pgcapture --until now > lines; " + withLanes + " lines")
+			for _, line := range []string{
+				"pgapply lines", "pgapply lines --plain", fmt.Sprint("pgapply lines --batch-bytes ", 3000+r.IntN(8000)),
+				fmt.Sprint("pgapply lines --batch-bytes ", 15000+r.IntN(30000)), "natssub --until now | pgapply",
+			} {
 				target := newDatabase(t, sharedTarget)
 				target.exec(schema...)
-				t.Log("pgapply", flags)
-				s.with("WALPIPE_TARGET=" + target.dsn).run("pgapply lines " + flags)
+				t.Log(line)
+				s.with("WALPIPE_TARGET=" + target.dsn).run(line)
 				target.expectSameAs(s.source)
 			}
 		})
