@@ -126,7 +126,10 @@ func (s *Stamp) append(dst []byte) []byte {
 	}
 	dst = appendLSN(appendLSN(appendText(dst, `,"source":`, s.Origin), `,"prev":`, s.Prev), `,"position":`, s.Position)
 	dst = appendIfSet(appendIfSet(dst, `,"timeline":`, string(s.Timeline)), `,"filter":`, s.Filter)
-	dst = appendIfSet(appendIfSet(dst, `,"after":`, s.After), `,"in":`, s.In)
+	if s.Split {
+		dst = append(dst, `,"split":true`...)
+	}
+	dst = appendIfSet(appendIfSet(appendIfSet(dst, `,"after":`, s.After), `,"carries":`, s.Carries), `,"in":`, s.In)
 	dst = appendIfSet(appendIfSet(dst, `,"by":`, s.By), `,"layout":`, string(s.Layout))
 	if s.Batch != "" {
 		dst = appendLSN(appendText(appendText(dst, `,"batch":`, s.Batch), `,"prev_batch":`, s.PrevBatch), `,"seen":`, s.Seen)

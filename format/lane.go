@@ -2,6 +2,7 @@ package format
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -57,15 +58,35 @@ type Wait struct {
 	Position LSN
 }
 
-// Waits lists what After and In ask for.
+// Waits lists what After, Carries and In ask for.
 func (s *Stamp) Waits() (waits []Wait) {
-	for lane := range strings.FieldsSeq(s.After) {
+	if !s.HasWaits() {
+		return nil
+	}
+	for lane := range strings.FieldsSeq(s.After + " " + s.Carries) {
 		waits = append(waits, Wait{LaneOrigin(s.Origin, lane), s.Prev})
 	}
 	for lane := range strings.FieldsSeq(s.In) {
 		waits = append(waits, Wait{LaneOrigin(s.Origin, lane), s.Position})
 	}
 	return waits
+}
+
+// HasWaits reports whether the transaction depends on another lane.
+func (s *Stamp) HasWaits() bool { return s.After != "" || s.Carries != "" || s.In != "" }
+
+// SameStream reports whether two lanes, given by their origins, are in one stream.
+func SameStream(origin, other string) bool {
+	_, here := SplitOrigin(origin)
+	_, there := SplitOrigin(other)
+	return LaneStream(here) == LaneStream(there)
+}
+
+// DropOtherStreams makes the stamp say nothing of the lanes in other streams.
+func (s *Stamp) DropOtherStreams() {
+	for _, lanes := range []*string{&s.After, &s.Carries, &s.In, (*string)(&s.Layout)} {
+		*lanes = strings.Join(slices.DeleteFunc(strings.Fields(*lanes), func(lane string) bool { return !SameStream(s.Origin, LaneOrigin(s.Origin, lane)) }), " ")
+	}
 }
 
 // Layout says how an origin is split: a fingerprint of the rules, and "name:partitions" for each, with spaces between.

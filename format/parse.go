@@ -149,8 +149,8 @@ func (l *Line) validate() error {
 		return errors.New(`the line has a "source" but no "prev"`)
 	case !isName(l.Stamp.Origin) || !isName(l.Stamp.Batch) || !isName(l.Stamp.PrevBatch) || !isName(l.Stamp.Filter):
 		return fmt.Errorf(`"source", "batch" or "filter" is longer than %d bytes, or holds a NUL`, longestName)
-	case len(l.Stamp.After)+len(l.Stamp.In)+len(l.Stamp.By)+len(l.Stamp.Layout) > longestLanes:
-		return fmt.Errorf(`"after", "in", "by" and "layout" are longer than %d bytes`, longestLanes)
+	case len(l.Stamp.After)+len(l.Stamp.Carries)+len(l.Stamp.In)+len(l.Stamp.By)+len(l.Stamp.Layout) > longestLanes:
+		return fmt.Errorf(`the names of lanes and keys are longer than %d bytes`, longestLanes)
 	case l.Stamp.Prev > l.Stamp.Position:
 		return errors.New(`"prev" lies beyond "position"`)
 	}

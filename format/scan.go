@@ -87,6 +87,7 @@ func (s *scanner) readStamp(stamp *Stamp) {
 	if s.skip(`,"filter":`) {
 		stamp.Filter = s.repeated(&s.stamp.Filter)
 	}
+	stamp.Split = s.skip(`,"split":true`)
 	if s.skip(`,"by":`) {
 		stamp.By = s.repeated(&s.stamp.By)
 	}

@@ -17,9 +17,13 @@ type Stamp struct {
 	// Snapshot marks the transaction that holds all rows that existed at Position.
 	Snapshot bool `json:"snapshot,omitzero"`
 
+	// Split marks every lane of an origin that has several.
+	Split bool `json:"split,omitzero"`
 	// After names the lanes that must have reached Prev first, with spaces between.
 	After string `json:"after,omitzero"`
-	// In names those that have this transaction's rows too. A sink that follows one lets it go first, and leaves out the rows here.
+	// Carries does too. This transaction has their rows, so taking it takes them to Position.
+	Carries string `json:"carries,omitzero"`
+	// In names those that must have reached Position first, such as the one that carries these rows.
 	In string `json:"in,omitzero"`
 	// By names the columns that chose the rows' partition, with commas between.
 	By string `json:"by,omitzero"`

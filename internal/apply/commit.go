@@ -22,10 +22,13 @@ func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) e
 	for _, origin := range tx.moved {
 		var committed time.Time
 		// Lanes come mixed, so the batch's last time has to do for each.
-		if stamp := tx.ledger[origin]; stamp == a.newest || stamp.Layout != "" {
+		if stamp := tx.ledger[origin]; stamp == a.newest || stamp.Split {
 			committed = a.newestAt
 		}
 		store.SavePosition(&queries, tx.ledger[origin], committed)
+	}
+	for _, stamp := range tx.opened {
+		store.StartPosition(&queries, stamp)
 	}
 	if tx.workers != nil {
 		tx.workers.save(&queries)

@@ -3,6 +3,9 @@ package apply
 import (
 	"context"
 	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/postgres"
@@ -61,5 +64,19 @@ func (a *applier) checkNothingLost(ctx context.Context) error {
 func (a *applier) disconnect() {
 	if a.conn != nil {
 		postgres.Close(a.conn.PgConn())
+	}
+}
+
+// reach looks on a connection of its own, since the applier's may be in a long statement, or on a link that has gone dead.
+func reach(ctx context.Context, target *pgx.ConnConfig) func() bool {
+	var conn *pgx.Conn
+	return func() bool {
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		var err error
+		if conn == nil || conn.IsClosed() {
+			conn, err = postgres.Connect(ctx, target)
+		}
+		return err == nil && conn.Ping(ctx) == nil
 	}
 }

@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,9 +8,7 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
-	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/pipe"
-	"github.com/walpipe/walpipe/internal/postgres"
 )
 
 // relatedOrigins lists the positions that judging the transactions needs, beyond their own.
@@ -23,61 +20,54 @@ func relatedOrigins(origins []string, transactions []pipe.Transaction) []string 
 		}
 	}
 	for i := range transactions {
-		for _, w := range transactions[i].Stamp.Waits() {
+		stamp := &transactions[i].Stamp
+		for _, w := range stamp.Waits() {
 			related[w.Origin], related[format.LaneOrigin(w.Origin, format.EveryLane)] = true, true
+		}
+		for _, origin := range newLanes(stamp) {
+			related[origin] = true
 		}
 	}
 	return slices.Collect(maps.Keys(related))
 }
 
-// checkOrder keeps a transaction behind the other lanes that this database follows. It reports whether one of those has had its rows.
-func (a *applier) checkOrder(ledger format.Ledger, stamp *format.Stamp) (carried bool, err error) {
+// newLanes lists the origins of the lanes that begin where the default lane's layout changes.
+func newLanes(stamp *format.Stamp) (origins []string) {
+	if _, lane := format.SplitOrigin(stamp.Origin); stamp.After == "" || lane != format.DefaultLane {
+		return nil
+	}
+	former := strings.Fields(stamp.After)
+	for _, lane := range stamp.Layout.Lanes() {
+		if !slices.Contains(former, lane) {
+			origins = append(origins, format.LaneOrigin(stamp.Origin, lane))
+		}
+	}
+	return origins
+}
+
+// joinLanes keeps a transaction behind the lanes that it waits for, and moves on those whose rows it has.
+func (tx *targetTransaction) joinLanes(stamp *format.Stamp) error {
 	for _, w := range stamp.Waits() {
-		held, followed := ledger.Of(w.Origin)
-		if followed && held.Position < w.Position {
-			return false, fault.RestartAfter(fmt.Errorf("position %s of %s must wait until %s is at %s, and that is at %s", stamp.Position, stamp.Origin, w.Origin, w.Position, held.Position),
-				"apply that lane's lines, and then these again")
+		held, known := tx.ledger.Of(w.Origin)
+		// In one stream, what a lane had before came first, unless the reader began after it.
+		if excused := !known && w.Position < stamp.Position && format.SameStream(stamp.Origin, w.Origin); held.Position < w.Position && !excused {
+			return fault.RestartAfter(fmt.Errorf("position %s of %s must wait until %s is at %s, and that is at %s", stamp.Position, stamp.Origin, w.Origin, w.Position, held.Position),
+				"apply that lane's lines, and then these again; natssub --alone reads one stream without the others")
 		}
-		carried = carried || followed && w.Position == stamp.Position
 	}
-	if strings.HasSuffix(stamp.In, format.DefaultLane) { // another pgapply may have run a migration
-		a.forgetTables()
-	}
-	return carried, nil
-}
-
-type partitioning struct {
-	table pattern.Name
-	by    string
-}
-
-// checkPartitions refuses a table on which rows of two partitions could collide, since they are applied in either order.
-func (a *applier) checkPartitions(ctx context.Context, transactions []pipe.Transaction) error {
-	for i := range transactions {
-		t := &transactions[i]
-		if t.Stamp.By == "" || a.open.verdicts[i] != take {
-			continue
+	for lane := range strings.FieldsSeq(stamp.Carries) {
+		origin := format.LaneOrigin(stamp.Origin, lane)
+		held, known := tx.ledger[origin]
+		if known && (held.Filter != stamp.Filter || held.Position >= stamp.Position) {
+			return fault.Fixf("give the readers of all streams the same --table, --exclude and --from; or give each --alone, and --exclude the others' tables",
+				"position %s of %s has the rows of %s too, whose reader has another filter, or began later", stamp.Position, stamp.Origin, origin)
 		}
-		for _, c := range a.batch.changes[t.From:t.To] {
-			if p := (partitioning{c.shape.name, t.Stamp.By}); !a.partitionsFit[p] {
-				if err := a.checkUniqueIndexes(ctx, p); err != nil {
-					return err
-				}
-				a.partitionsFit[p] = true
-			}
+		tx.advance(format.Stamp{Origin: origin, Position: stamp.Position, Timeline: stamp.Timeline, Filter: stamp.Filter, Split: true})
+	}
+	for _, origin := range newLanes(stamp) {
+		if _, known := tx.ledger.Of(origin); !known { // from here on, its start is a gap if it is missed
+			tx.opened = append(tx.opened, format.Stamp{Origin: origin, Position: stamp.Prev, Timeline: stamp.Timeline, Filter: stamp.Filter})
 		}
 	}
 	return nil
-}
-
-func (a *applier) checkUniqueIndexes(ctx context.Context, p partitioning) error {
-	var index *string
-	err := a.conn.QueryRow(ctx, `SELECT min(indexrelid::regclass::text) FROM pg_index WHERE indrelid = to_regclass($1) AND (indisunique OR indisexclusion)
-		AND NOT array(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])) @> $2::text[]`,
-		postgres.Table(p.table), strings.Split(p.by, ",")).Scan(&index)
-	if err != nil || index == nil {
-		return err
-	}
-	return fault.Fixf("drop that index on this database, as the source enforces it; if it is the primary key, see docs/scaling.md, Partitions",
-		"%s is partitioned by %s, which the unique index %s lacks, so the order between partitions would matter", p.table, p.by, *index)
 }

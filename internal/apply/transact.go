@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -21,6 +22,8 @@ type targetTransaction struct {
 	ledger   format.Ledger
 	moved    []string
 	started  []format.Stamp
+	// opened are the starts of new lanes, which their own appliers may have passed by now.
+	opened []format.Stamp
 
 	// On main: cause and parked are set if the transaction is being parked.
 	workers *workers
@@ -96,20 +99,26 @@ func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, err
 		if until := a.config.UntilPosition; until != 0 && held.Position > until {
 			return 0, fault.Fixf("replay into a copy from before that position", "the target is at %s, which is past --until", held.Position)
 		}
-		if taken, err := tx.ledger.Admit(stamp); !taken {
+		if strings.HasSuffix(stamp.In, format.DefaultLane) { // in which another pgapply may have run a migration
+			a.forgetTables()
+		}
+		_, expected := tx.ledger.Of(stamp.Origin)
+		if taken, err := tx.ledger.Admit(stamp); !taken && stamp.In != "" {
+			return carried, err
+		} else if !taken {
 			return alreadyHeld, err
 		}
-		if !known {
+		if !expected {
 			tx.started = append(tx.started, stamp)
-		} else if held.Filter != stamp.Filter && !a.config.AcceptFilter {
+		} else if known && held.Filter != stamp.Filter && !a.config.AcceptFilter {
 			return 0, fault.Fixf("put natssub's --table and --exclude back; or give the tables that it now lets through "+
 				"their missing rows, and run once with --accept-filter", "the table filter on %s has changed since %s", stamp.Origin, held.Position)
 		}
+		if err := tx.joinLanes(&stamp); err != nil {
+			return 0, err
+		}
 		stamp.Layout = cmp.Or(stamp.Layout, held.Layout)
 		tx.advance(stamp)
-		if elsewhere, err := a.checkOrder(tx.ledger, &stamp); elsewhere || err != nil {
-			return carried, err
-		}
 	}
 	if len(a.config.Skip) > 0 && slices.Contains(a.config.Skip, skipName(stamp)) {
 		return skipOnPurpose, nil

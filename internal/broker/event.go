@@ -46,11 +46,25 @@ func TransactionID(stamp *format.Stamp) string {
 
 func escapeHeader(origin string) string { return strings.ReplaceAll(escape(origin), "%40", "@") }
 
+// PartSubject is that of the pieces of a line that is too large for one message.
+func PartSubject(stream string) string { return join(stream, "pg_walpipe", "large", "part") }
+
+// EventKind is what an event's header says of its body.
+type EventKind struct {
+	// Parts is set on the notice that stands in for a large line. That many pieces of it follow.
+	Parts int `json:"parts,omitzero"`
+	// Loose marks a logical message that stands outside any transaction.
+	Loose bool `json:"loose,omitzero"`
+}
+
 // SetEventHeader describes the event with this number, counted from 1, of a transaction.
-func SetEventHeader(header nats.Header, transactionID string, begin []byte, number uint64, more bool) {
-	n := strconv.FormatUint(number, 10)
+func SetEventHeader(header nats.Header, transactionID string, begin []byte, number uint64, more bool, kind EventKind) {
+	n, rare := strconv.FormatUint(number, 10), ""
+	if kind != (EventKind{}) {
+		rare = fmt.Sprintf(`,"parts":%d,"loose":%t`, kind.Parts, kind.Loose)
+	}
 	header[nats.MsgIdHdr] = append(header[nats.MsgIdHdr][:0], transactionID+":"+n)
-	header[headerName] = append(header[headerName][:0], `{"v":2,"n":`+n+`,"more":`+strconv.FormatBool(more)+`,"begin":`+string(begin)+"}")
+	header[headerName] = append(header[headerName][:0], `{"v":2,"n":`+n+`,"more":`+strconv.FormatBool(more)+rare+`,"begin":`+string(begin)+"}")
 }
 
 // ofEvent fills in what an event's header leaves unsaid: its transaction is a run of messages that follow one another.

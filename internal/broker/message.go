@@ -42,6 +42,7 @@ type Envelope struct {
 	Split Split `json:"split,omitzero"`
 	// Begin is set on a plain event, and on no other message. It is the B line of its transaction.
 	Begin jsontext.Value `json:"begin,omitzero"`
+	EventKind
 }
 
 // Split is how natspub divides an origin.
@@ -97,7 +98,7 @@ func (s *Stream) ReadEnvelope(subject string, sequence uint64, header nats.Heade
 		return e, errors.New("the message is of the wrong kind for this stream")
 	case e.Version == eventVersion:
 		return e.ofEvent(sequence)
-	case e.Begin != nil || Subject(s.Name, e.Held.Origin) != subject:
+	case e.Begin != nil || Subject(s.written, e.Held.Origin) != subject:
 		return e, fmt.Errorf("the message claims to come from %.100q, whose subject this is not", e.Held.Origin)
 	}
 	return e, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"time"
@@ -18,6 +19,8 @@ import (
 type Stream struct {
 	jetstream.Stream
 	Name string
+	// written is the stream that natspub writes, and so the one that the subjects name: this one, or the one that it mirrors.
+	written string
 }
 
 // OpenStream fails with jetstream.ErrStreamNotFound if there is none.
@@ -26,18 +29,24 @@ func (c *Conn) OpenStream(ctx context.Context, name string) (*Stream, error) {
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", name, err)
 	}
-	if config := stream.CachedInfo().Config; config.Retention != jetstream.LimitsPolicy {
+	config := stream.CachedInfo().Config
+	switch {
+	case config.Retention != jetstream.LimitsPolicy:
 		return nil, fault.Fixf("let natspub create a stream under another name", "stream %s drops messages once they are read (%s retention)", name, config.Retention)
+	case config.Mirror != nil:
+		return &Stream{stream, name, config.Mirror.Name}, nil
+	case !slices.Contains(config.Subjects, Subjects(name)):
+		return nil, fault.Fixf("let natspub create a stream under another name", "stream %s lacks the subject %s, and mirrors no stream", name, Subjects(name))
 	}
-	return &Stream{stream, name}, nil
+	return &Stream{stream, name, name}, nil
 }
 
 // SubjectOf returns where the stream keeps an origin.
 func (s *Stream) SubjectOf(origin string) string {
 	if s.HasEvents() {
-		return Subjects(s.Name)
+		return Subjects(s.written)
 	}
-	return Subject(s.Name, origin)
+	return Subject(s.written, origin)
 }
 
 // Retention is what a stream keeps. A zero field leaves an existing stream as it is.
@@ -54,6 +63,8 @@ type Stored struct {
 	Time     time.Time
 	// Refused is why the Envelope cannot be trusted.
 	Refused error
+	// Sum is the checksum of its body.
+	Sum uint32
 }
 
 func (s *Stream) stored(message *jetstream.RawStreamMsg, err error) (Stored, error) {
@@ -63,7 +74,7 @@ func (s *Stream) stored(message *jetstream.RawStreamMsg, err error) (Stored, err
 		return Stored{}, fmt.Errorf("read stream %s: %w", s.Name, err)
 	}
 	envelope, refused := s.ReadEnvelope(message.Subject, message.Sequence, message.Header)
-	return Stored{envelope, message.Sequence, message.Time, refused}, nil
+	return Stored{envelope, message.Sequence, message.Time, refused, crc32.ChecksumIEEE(message.Data)}, nil
 }
 
 // At returns the message with this sequence.
@@ -85,9 +96,9 @@ func (s *Stream) Next(ctx context.Context, subject string, from uint64) (Stored,
 func (s *Stream) Subjects(ctx context.Context) ([]string, error) {
 	if s.HasEvents() {
 		_, err := s.Info(ctx)
-		return []string{Subjects(s.Name)}, err
+		return []string{Subjects(s.written)}, err
 	}
-	info, err := s.Info(ctx, jetstream.WithSubjectFilter(Subjects(s.Name)))
+	info, err := s.Info(ctx, jetstream.WithSubjectFilter(Subjects(s.written)))
 	if err != nil {
 		return nil, fmt.Errorf("list the subjects of stream %s: %w", s.Name, err)
 	}

@@ -30,16 +30,13 @@ func TestCasesEndIdentical(t *testing.T) {
 		s.run("pgcapture --until now --catch-up never | cat > streamed; pgcapture --until now --catch-up always | cat > stepped")
 		s.run(`changes() { grep -v -e '^{"action":"[BC]","timestamp"' -e '"walpipe":{' "$1"; }; cmp <(changes streamed) <(changes stepped)`)
 		s.run("natspub streamed")
-		routes := []string{
+		for _, route := range []string{
 			"pgapply --batch-bytes 1 stepped",
 			"natssub --until now | pgapply",
 			"natssub --until now | pgapply --batch-bytes 2000",
+			`export WALPIPE_STREAM=E$WALPIPE_STREAM; natspub --events streamed; natssub --until now | pgapply`,
 			"pgcapture --until now | pgapply",
-		}
-		if name != "big_value" { // which no message has room for
-			routes = append(routes, `export WALPIPE_STREAM=E$WALPIPE_STREAM; natspub --events streamed; natssub --until now | pgapply`)
-		}
-		for _, route := range routes {
+		} {
 			target := newDatabase(t, sharedTarget)
 			s.loadCase(name, "schema.sql", target)
 			t.Log(route)

@@ -14,11 +14,7 @@ import (
 // events reads a stream as any NATS client would, and returns each event's subject after the stream's name, and its id.
 func (s *shell) events() (subjects, ids []string) {
 	s.t.Helper()
-	conn, err := nats.Connect(sharedBroker.URL)
-	must(s.t, err)
-	defer conn.Close()
-	js, err := jetstream.New(conn)
-	must(s.t, err)
+	js := sharedJetStream(s.t)
 	consumer, err := js.CreateConsumer(context.Background(), s.stream, jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy})
 	must(s.t, err)
 	messages, err := consumer.Messages()
@@ -28,7 +24,10 @@ func (s *shell) events() (subjects, ids []string) {
 		message, err := messages.Next()
 		must(s.t, err)
 		var line struct{ Action string }
-		if must(s.t, json.Unmarshal(message.Data(), &line)); line.Action != "B" {
+		if !strings.HasSuffix(message.Subject(), ".part") {
+			must(s.t, json.Unmarshal(message.Data(), &line))
+		}
+		if line.Action != "B" {
 			subjects, ids = append(subjects, strings.TrimPrefix(message.Subject(), "walpipe."+s.stream+".")), append(ids, message.Headers().Get(nats.MsgIdHdr))
 		}
 	}
@@ -75,6 +74,7 @@ func TestTransactionThatWasPublishedInPartGoesOnWhereItStopped(t *testing.T) {
 	}
 	s.run("natssub --until now | pgapply")
 	s.target.expect("SELECT count(*) FROM sale", "0")
+	s.fail("sed 4d again | natspub --events", 1, "has other rows for it now")
 	s.run("natspub --events again; natssub --until now | pgapply")
 	s.target.expect("SELECT count(*) || ' ' || count(DISTINCT id) FROM sale", fmt.Sprint(rows, rows))
 	if _, ids := s.events(); len(ids) != rows || ids[rows-1] != fmt.Sprint("a@1:0/3:", rows) {
@@ -82,15 +82,19 @@ func TestTransactionThatWasPublishedInPartGoesOnWhereItStopped(t *testing.T) {
 	}
 }
 
-func TestRowTooLargeForAnEventStopsNatspubAndLosesNothing(t *testing.T) {
+func TestRowTooLargeForAnEventIsAnnouncedAndComesInPieces(t *testing.T) {
 	t.Parallel()
 	s := newShell(t, bulkySales)
 	s.run(createSlot)
-	s.source.exec("INSERT INTO sale VALUES (1, 0)", "INSERT INTO sale VALUES (2, 0, repeat('x', 30000))")
-	small := s.with("WALPIPE_NATS=" + startBroker(t, "max_payload: 20000").URL)
-	small.fail("pgcapture --until now | natspub --events --hold 0s", 1, "public.sale.insert does not fit", "max_payload")
-	small.expect("natssub --until now"+insertedIDs, "1")
-	s.expect("pgcapture --until now | cat | jq -c 'select(.columns[0].value == 2)'"+insertedIDs, "2")
+	s.source.exec("INSERT INTO sale VALUES (1, 0), (2, 0), (3, 0); UPDATE sale SET note = repeat('é', 1100000) WHERE id = 2; DELETE FROM sale WHERE id = 3",
+		"SELECT pg_logical_emit_message(false, 'large', repeat('x', 1100000))")
+	s.run("pgcapture --until now | natspub --events; natssub --until now | pgapply")
+	s.target.expectSameAs(s.source)
+	s.expect(`natssub --until now | jq 'select(.prefix == "large") | .content | length'`, "1100000")
+	subjects, _ := s.events()
+	if got, want := strings.Join(subjects[3:8], " "), "public.sale.update "+strings.Repeat("pg_walpipe.large.part ", 3)+"public.sale.delete"; got != want {
+		t.Fatalf("subjects\n got: %s\nwant: %s", got, want)
+	}
 }
 
 func TestTwoWritersLeaveNoHoleInTheEvents(t *testing.T) {

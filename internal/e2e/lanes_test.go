@@ -146,14 +146,10 @@ func TestStreamsHaveTheirOwnRetentionAndHoldUpNoOther(t *testing.T) {
 func TestExpiredLaneIsAGap(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, everyTable, sales, audit)
-	f.writeLanes("{match: audit, stream: $A, max_age: 1s}")
 	w := f.addWorker("shop")
-	f.main.exec("INSERT INTO audit VALUES (1, 0)")
-	f.run("pgcapture --until now | " + withLanes + " --hold 0s")
-	eventually(t, "the row has expired", func() bool { return f.run("natssub --until now"+auditStream+insertedIDs) == "" })
-	f.writeLanes("{match: audit, stream: $A, max_age: 1h}")
-	f.main.exec("INSERT INTO audit VALUES (2, 0)")
-	f.run("pgcapture --until now | " + withLanes)
+	f.auditAndSplit(1, auditApart)
+	f.expireAudit()
+	f.auditAndSplit(2, auditApart)
 	w.run("natssub --until now | pgapply")
 	w.fail("natssub --until now"+auditStream+" | pgapply", 1, "gap in walpipe@")
 	w.db.expect("SELECT count(*) FROM audit", "0")
@@ -173,7 +169,7 @@ func TestLanesChangeOnALiveFleet(t *testing.T) {
 	f.run("pgcapture --until now | natspub")
 	for _, rules := range [][]string{{salesInFour}, {"{match: sale, partitions: 3, key: id}", auditApart}, {"{match: sale, stream: $A}"}, {salesInFour}, {}} {
 		f.writeLanes(rules...)
-		f.run("sleep 0.5; pgcapture --until now | "+withLanes, "the lanes change")
+		f.run("sleep 0.5; pgcapture --until now | "+withLanes+" --hold 0s", "the lanes change")
 		if len(rules) > 0 {
 			f.fail("pgcapture --until now | natspub", 1, "split into lanes")
 		}

@@ -215,7 +215,7 @@ func TestVerifyGoesOnPastTablesThatItCannotLock(t *testing.T) {
 	w.db.exec(behindItsBack, "DELETE FROM sale")
 	_, err := f.main.connect().Exec(t.Context(), "BEGIN; LOCK comment; INSERT INTO price VALUES (1)")
 	must(t, err)
-	out := f.fail("schemactl verify --repair --timeout 1s", 1, "public.comment, public.price", "has locked it").stdout.String()
+	out := f.fail("schemactl verify --repair --timeout 3s", 1, "public.comment, public.price", "has locked it").stdout.String()
 	if !strings.Contains(out, "w: public.sale differs") || strings.Contains(out, "w: matches main") {
 		t.Fatal(out)
 	}

@@ -73,8 +73,8 @@ func (a *acks) listen(gone func()) (err error) {
 func (a *acks) serve(sink *link, gone func()) {
 	defer func() { _ = sink.Close() }()
 	_ = sink.SetReadDeadline(time.Now().Add(greetingWait))
-	hello, _ := receive[greeting](sink)
-	if subtle.ConstantTimeCompare([]byte(hello.Token), []byte(a.token)) != 1 || a.claimed.Swap(true) {
+	hello, ok := receive[greeting](sink)
+	if !ok || subtle.ConstantTimeCompare([]byte(hello.Token), []byte(a.token)) != 1 || a.claimed.Swap(true) {
 		return
 	}
 	_ = sink.SetReadDeadline(time.Time{})

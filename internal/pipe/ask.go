@@ -62,7 +62,7 @@ func (in *intake) hearSource(source *link) {
 			signal(in.wake)
 		case message.Ask != askWorking:
 			return
-		case health.Check() == nil:
+		case health.Check() == nil && (in.reach == nil || in.reach()):
 			_ = send(source, Report{Answers: askWorking})
 		}
 	}

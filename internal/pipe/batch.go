@@ -57,7 +57,7 @@ func (b *batcher[L]) last() *Transaction {
 }
 
 func (b *batcher[L]) Begin(first *format.Line, at Place) error {
-	if b.until != 0 && first.Stamp.Layout != "" && len(first.Stamp.Layout.Lanes()) > 1 {
+	if b.until != 0 && first.Stamp.Split {
 		return fault.Fixf("leave out --until", "%s: the input is split into lanes, which share no order to stop in", at)
 	}
 	if b.until != 0 && first.Stamp.Position > b.until {

@@ -22,6 +22,8 @@ type Input struct {
 	MaxLine int      `default:"1073741824" placeholder:"BYTES" help:"Refuse a longer line (default 1 GiB)."`
 	// Until, if set, ends the input after that position.
 	Until format.LSN `kong:"-"`
+	// Reach, if set, tells whether the sink's server answers. It is called beside the sink's other work.
+	Reach func() bool `kong:"-"`
 	// Stdin stands in for standard input, inside another program.
 	Stdin *os.File `kong:"-"`
 }
@@ -48,6 +50,7 @@ type intake struct {
 	framer  Framer
 	// orphaned is called when a live source dies.
 	orphaned func()
+	reach    func() bool
 	wake     chan struct{}
 	// asked means that the source wants the sink's positions again.
 	asked atomic.Bool

@@ -41,7 +41,7 @@ func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sin
 		input.Files = []string{"-"}
 	}
 	batches := &batcher[L]{limit: batchBytes, until: input.Until, filling: &Batch[L]{Lines: sink.NewLines()}, cut: &Batch[L]{Lines: sink.NewLines()}}
-	in := &intake{batcher: batches, stdin: cmp.Or(input.Stdin, os.Stdin), maxLine: input.MaxLine, framer: Framer{Collector: batches}, wake: make(chan struct{}, 1)}
+	in := &intake{batcher: batches, stdin: cmp.Or(input.Stdin, os.Stdin), maxLine: input.MaxLine, reach: input.Reach, framer: Framer{Collector: batches}, wake: make(chan struct{}, 1)}
 	in.room.L = &in.mu
 	// The end of the input says so too, but a sink that is waiting for its server does not read.
 	ctx, stop := context.WithCancelCause(ctx)

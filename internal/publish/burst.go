@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strconv"
 
@@ -15,10 +16,17 @@ import (
 )
 
 // sendEvents returns once the stream ends with the events.
-func (p *eventPublisher) sendEvents(ctx context.Context, events []event) error {
-	if len(events) == 0 {
-		return nil
+func (p *eventPublisher) sendEvents(ctx context.Context, events []event) (err error) {
+	const burstBytes = 4 << 20 // far below what the broker queues
+	for from, size, i := 0, 0, 0; i < len(events) && err == nil; i++ {
+		if size += len(events[i].body); size > burstBytes || i == len(events)-1 {
+			from, size, err = i+1, 0, p.sendBurst(ctx, events[from:i+1])
+		}
 	}
+	return err
+}
+
+func (p *eventPublisher) sendBurst(ctx context.Context, events []event) error {
 	return p.retry(ctx, func(ctx context.Context) (err error) {
 		if !p.synced {
 			if events, err = p.unsent(ctx, events); err != nil {
@@ -45,7 +53,7 @@ func (p *eventPublisher) unsent(ctx context.Context, events []event) ([]event, e
 		return events, err
 	}
 	if at := slices.IndexFunc(events, func(e event) bool { return e.number == last.Number && e.transactionID == last.Writer }); at >= 0 {
-		p.stored(p.subject, last.Envelope, last.Sequence)
+		p.stored(p.subject, last)
 		return events[at+1:], nil
 	}
 	_, err = p.recheck(ctx, p.subject, broker.Envelope{})
@@ -73,7 +81,7 @@ func (p *eventPublisher) burst(ctx context.Context, events []event) error {
 		message.Subject, message.Data, size = e.subject, e.body, size+len(e.body)+len(e.begin)
 		message.Reply = inbox + ".65535.fail." + strconv.Itoa(i+1) + "." + operation + ".$FI"
 		message.Header[jetstream.ExpectedLastSeqHeader][0] = strconv.FormatUint(p.tail+uint64(i), 10)
-		broker.SetEventHeader(message.Header, e.transactionID, e.begin, e.number, e.more)
+		broker.SetEventHeader(message.Header, e.transactionID, e.begin, e.number, e.more, e.EventKind)
 		if err := conn.PublishMsg(&message); err != nil {
 			return fmt.Errorf("publish to stream %s: %w", p.name, err)
 		}
@@ -86,7 +94,7 @@ func (p *eventPublisher) burst(ctx context.Context, events []event) error {
 	}
 	envelope, err := p.stream.ReadEnvelope(message.Subject, end, message.Header)
 	p.tail = end
-	p.stored(p.subject, envelope, end)
+	p.stored(p.subject, broker.Stored{Envelope: envelope, Sequence: end, Sum: crc32.ChecksumIEEE(message.Data)})
 	return err
 }
 

@@ -28,14 +28,6 @@ type eventPublisher struct {
 	synced bool
 }
 
-type event struct {
-	subject       string
-	body, begin   []byte
-	transactionID string
-	number        uint64
-	more          bool
-}
-
 // NewLines implements pipe.Sink.
 func (p *eventPublisher) NewLines() *addressed[string] {
 	type kind struct {
@@ -106,6 +98,8 @@ func (p *eventPublisher) add(ctx context.Context, t *pipe.Transaction, lines *ad
 	}
 	if p.open.number > p.sent {
 		p.pending[len(p.pending)-1].more = false
+	} else if p.sent > 0 {
+		return errOtherEvents
 	}
 	return nil
 }
@@ -130,6 +124,7 @@ func (p *eventPublisher) beginEvents(ctx context.Context, t *pipe.Transaction, f
 	}
 	begin := format.AppendBegin(nil, new(headerOf(&p.parser, first)), &p.current)
 	p.open, p.sent = event{begin: begin[:len(begin)-1], transactionID: broker.TransactionID(&p.current), more: true}, 0
+	p.open.Loose = t.Loose && t.Stamp.Origin != ""
 	if last := &p.subject.last; len(p.pending) == 0 && last.More && last.Writer == p.open.transactionID {
 		p.sent = last.Number
 	}
@@ -161,17 +156,4 @@ func (p *eventPublisher) interrupts() bool {
 	}
 	unfinished, err := p.parser.Parse(p.subject.last.Begin)
 	return err == nil && unfinished.Stamp.Origin == p.current.Origin && p.current.Position < unfinished.Stamp.Position
-}
-
-func (p *eventPublisher) queue(subject string, body []byte) error {
-	if p.open.number++; p.open.number <= p.sent {
-		return nil
-	}
-	if len(body) > p.maxText {
-		return fault.Fixf("raise the broker's max_payload and start again; or leave the table out of this slot, and give it a packed stream, which takes any size",
-			"a change of %d bytes for %s does not fit in a message, which has room for %d", len(body), subject, p.maxText)
-	}
-	p.open.subject, p.open.body = subject, body
-	p.pending = append(p.pending, p.open)
-	return nil
 }

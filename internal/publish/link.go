@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -83,8 +82,8 @@ func (l *link) openStream(ctx context.Context) (err error) {
 		return err
 	}
 	config := l.stream.CachedInfo().Config
-	if !slices.Contains(config.Subjects, broker.Subjects(name)) || config.Storage != jetstream.FileStorage {
-		return fault.Fixf("let natspub create a stream under another name", "stream %s is not stored in files, or lacks the subject %s", name, broker.Subjects(name))
+	if config.Mirror != nil || config.Storage != jetstream.FileStorage {
+		return fault.Fixf("let natspub create a stream under another name", "stream %s is a mirror, or is not stored in files", name)
 	}
 	if l.stream.HasEvents() != l.events {
 		return fault.Fixf("give --events always or never; the other kind needs a stream of its own", "stream %s holds the other kind of message: plain events and packed ones do not mix", name)

@@ -86,7 +86,7 @@ func (p *publisher) pack(ctx context.Context, t *pipe.Transaction, lines []byte)
 	if !t.Unfinished {
 		if p.tally.Count(!p.skipping); !p.skipping && p.current.Position > p.whole.Position {
 			p.whole = p.current
-			p.whole.After, p.whole.In, p.whole.By, p.whole.Layout = "", "", "", "" // which could outgrow a header
+			p.whole.After, p.whole.Carries, p.whole.In, p.whole.By, p.whole.Layout = "", "", "", "", "" // which could outgrow a header
 		}
 	}
 	return nil

@@ -18,11 +18,11 @@ type share struct {
 	// to is the lane that gets its rows, if it is not the default lane alone.
 	to *lane
 	// The fields of its stamp.
-	after, in []string
-	by        string
+	carries, in []string
+	by          string
 }
 
-func (s *share) isBarrier() bool { return len(s.after)+len(s.in) > 0 }
+func (s *share) isBarrier() bool { return len(s.carries)+len(s.in) > 0 }
 
 // route writes each lane's part of a whole transaction.
 func (s *splitter) route(ctx context.Context, rows func(each func(lane int, line []byte) error) error) error {
@@ -56,6 +56,9 @@ func (s *splitter) route(ctx context.Context, rows func(each func(lane int, line
 	})
 	for i := 0; i < len(s.lanes) && err == nil; i++ {
 		err = s.lanes[i].finish(ctx, &commit)
+	}
+	if err == nil && s.current.Snapshot { // so that a lane which lacks it can be told by the others' last messages
+		err = flushAll(ctx, s.lanes)
 	}
 	if err == nil {
 		s.passed(begin.Timestamp)
@@ -91,7 +94,7 @@ func (s *splitter) assign() (whole bool) {
 // yieldTo makes the carrier wait until l has all before the transaction, and l until the carrier has the transaction.
 func (l *lane) yieldTo(carrier *lane) {
 	if l != carrier {
-		carrier.after, l.in = append(carrier.after, l.name), append(l.in, carrier.name)
+		carrier.carries, l.in = append(carrier.carries, l.name), append(l.in, carrier.name)
 	}
 }
 
@@ -118,14 +121,17 @@ func (s *splitter) passed(timestamp []byte) {
 	}
 }
 
-// openLanes starts the chain of each lane that has no message, from where the input starts.
+// openLanes starts the chain of each lane that has no message, from where the input starts. The others pass over what they have.
 func (s *splitter) openLanes(ctx context.Context) error {
-	if s.current.Snapshot || !slices.ContainsFunc(s.lanes, (*lane).isUnknown) {
+	if s.opened {
 		return nil
 	}
-	start := s.current
-	start.Position = start.Prev
-	return s.level(ctx, slices.DeleteFunc(slices.Clone(s.lanes), func(l *lane) bool { return !l.isUnknown() }), start)
+	if s.opened = true; s.current.Snapshot {
+		return nil
+	}
+	s.through = s.current
+	s.through.Position = s.current.Prev
+	return s.level(ctx, slices.DeleteFunc(slices.Clone(s.lanes), func(l *lane) bool { return !l.isUnknown() }), s.through)
 }
 
 // level gives a heartbeat to each lane that is before a position.

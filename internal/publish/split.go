@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/lanes"
@@ -19,6 +18,8 @@ type splitter struct {
 	// origin is empty until the lanes have been loaded. All that is known of it has reached through.
 	origin  string
 	through format.Stamp
+	// opened means that every lane's chain has a start. Until then, through says nothing of those that lack one.
+	opened bool
 
 	// The transaction being read.
 	current       format.Stamp
@@ -35,7 +36,7 @@ type splitter struct {
 func newSplitter(r *run) *splitter {
 	s := &splitter{run: r}
 	for _, name := range r.plan.Layout.Lanes() {
-		s.lanes = append(s.lanes, &lane{publisher: r.newPublisher(format.LaneStream(name), new(pipe.Tally)), name: name, layout: r.plan.Layout})
+		s.lanes = append(s.lanes, &lane{publisher: r.newPublisher(format.LaneStream(name), new(pipe.Tally)), name: name, layout: r.plan.Layout, isSplit: len(r.plan.Rules) > 0})
 	}
 	return s
 }
@@ -129,7 +130,7 @@ func (s *splitter) judge(ctx context.Context, t *pipe.Transaction) error {
 		if err != nil {
 			return err
 		}
-		s.skipping = !taken && !slices.ContainsFunc(s.lanes, (*lane).isUnknown)
+		s.skipping = !taken && s.opened
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 // Tick implements pipe.Sink. It brings the quiet lanes up to the others, so that the source can advance.
 func (s *splitter) Tick(ctx context.Context) (pipe.Report, error) {
-	if s.origin == "" {
+	if !s.opened {
 		return pipe.Report{}, nil
 	}
 	err := s.level(ctx, s.lanes, s.through)

@@ -93,7 +93,7 @@ func (p *publisher) send(ctx context.Context, s *subject, text []byte, held form
 	}); err != nil {
 		return err
 	}
-	if p.stored(s, envelope, sequence); !more {
+	if p.stored(s, broker.Stored{Envelope: envelope, Sequence: sequence}); !more {
 		s.first = 0
 	} else if s.first == 0 {
 		s.first = sequence
@@ -102,10 +102,10 @@ func (p *publisher) send(ctx context.Context, s *subject, text []byte, held form
 }
 
 // stored notes that the subject now ends with a message of ours.
-func (p *publisher) stored(s *subject, envelope broker.Envelope, sequence uint64) {
-	s.last, s.seen, s.changed = broker.Stored{Envelope: envelope, Sequence: sequence}, time.Now(), true
+func (p *publisher) stored(s *subject, message broker.Stored) {
+	s.last, s.seen, s.changed = message, time.Now(), true
 	p.conn.Moved = true
-	s.age(envelope.Held, s.seen.Add(p.hold))
+	s.age(message.Held, s.seen.Add(p.hold))
 }
 
 func isWrongSequence(err error) bool {

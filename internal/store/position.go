@@ -43,6 +43,12 @@ func SavePosition(batch *pgx.Batch, s format.Stamp, committed time.Time) {
 		s.Origin, s.Position.String(), string(s.Timeline), s.Filter, s.Batch, pgtype.Timestamptz{Time: committed, Valid: !committed.IsZero()}, string(s.Layout))
 }
 
+// StartPosition queues the statement that records where an origin begins, unless it has a position.
+func StartPosition(batch *pgx.Batch, s format.Stamp) {
+	batch.Queue("INSERT INTO walpipe.position VALUES ($1, $2::text::pg_lsn, $3, $4, clock_timestamp()) ON CONFLICT DO NOTHING",
+		s.Origin, s.Position.String(), string(s.Timeline), s.Filter)
+}
+
 // Flush returns once every commit so far is on disk, by making one more.
 func Flush(ctx context.Context, conn *pgx.Conn) error {
 	_, err := conn.Exec(ctx, "UPDATE walpipe.version SET version = version")

@@ -20,6 +20,7 @@ type emitter struct {
 	out      *pipe.Output
 	ledger   format.Ledger
 	from     format.LSN
+	alone    bool
 	// await returns once a transaction that depends on other lanes may be written.
 	await func(*format.Stamp) error
 
@@ -34,8 +35,8 @@ type emitter struct {
 	stopped   error // why writing cannot go on, as opposed to what is wrong with a message
 }
 
-func newEmitter(stopping context.Context, out *pipe.Output, filter pattern.Filter, from format.LSN) *emitter {
-	return &emitter{tableFilter: newTableFilter(filter), stopping: stopping, out: out, ledger: format.Ledger{}, from: from, decoder: format.NewDecoder(nil)}
+func newEmitter(stopping context.Context, out *pipe.Output, filter pattern.Filter, config Config) *emitter {
+	return &emitter{tableFilter: newTableFilter(filter), stopping: stopping, out: out, ledger: format.Ledger{}, from: config.From.LSN, alone: config.Alone, decoder: format.NewDecoder(nil)}
 }
 
 // position returns how far the reader is in the origin of a stamp, counting --from LSN.
@@ -105,7 +106,10 @@ func (e *emitter) Begin(first *format.Line, at pipe.Place) error {
 	if e.skipping {
 		return nil
 	}
-	if err == nil && (e.current.After != "" || e.current.In != "") {
+	if e.alone {
+		e.current.DropOtherStreams()
+	}
+	if err == nil && e.current.HasWaits() {
 		if e.stopped = e.await(&e.current); e.stopped != nil {
 			return e.stopped
 		}
@@ -115,11 +119,12 @@ func (e *emitter) Begin(first *format.Line, at pipe.Place) error {
 }
 
 func (e *emitter) Add(line *format.Line, _ pipe.Place) error {
-	switch filtered := e.id != ""; {
+	filtered := e.id != ""
+	switch restamped := filtered || e.alone; {
 	case e.skipping || filtered && line.Action.ChangesTable() && !e.takes(line):
-	case filtered && line.Action == format.Begin:
+	case restamped && line.Action == format.Begin:
 		e.out.Buffer = format.AppendBegin(e.out.Buffer, new(line.Header()), &e.current)
-	case filtered && line.Action == format.Message && line.Stamp.Origin != "":
+	case restamped && line.Action == format.Message && line.Stamp.Origin != "":
 		e.out.Buffer = format.AppendMessage(e.out.Buffer, new(line.Header()), &e.current, false, line.Prefix, line.Content)
 	default:
 		if e.out.Buffer = append(append(e.out.Buffer, line.Raw...), '\n'); line.Action.ChangesTable() {

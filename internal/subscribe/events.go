@@ -3,6 +3,7 @@ package subscribe
 import (
 	"bytes"
 	"fmt"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -16,7 +17,9 @@ type joiner struct {
 	text   []byte
 	commit []byte
 	// parts counts the pieces of text that have been passed on.
-	parts  uint64
+	parts uint64
+	// pieces is how many events are still to come of a line that was too large for one.
+	pieces int
 	parser format.Parser
 }
 
@@ -25,12 +28,17 @@ func (s *subscriber) join(message jetstream.Msg, event broker.Envelope, name str
 	j := &s.joiner
 	follows := j.last.More && event.Writer == j.last.Writer && event.Number == j.last.Number+1
 	if j.last = event; event.Number == 1 {
-		j.start(event, message)
-	} else if follows {
-		j.text = append(append(j.text, message.Data()...), '\n')
-	} else {
+		j.start(event)
+	} else if !follows {
 		j.last.More = false
 		return s.missedStart(event)
+	}
+	if event.Parts > 0 {
+		j.pieces = event.Parts
+	} else if !strings.HasSuffix(message.Subject(), ".heartbeat") {
+		if j.text, j.pieces = append(j.text, message.Data()...), max(j.pieces-1, 0); j.pieces == 0 {
+			j.text = append(j.text, '\n')
+		}
 	}
 	if !event.More {
 		if j.text = append(j.text, j.commit...); j.parts == 0 {
@@ -55,15 +63,10 @@ func (s *subscriber) join(message jetstream.Msg, event broker.Envelope, name str
 
 const eventsRun = "events"
 
-func (j *joiner) start(event broker.Envelope, message jetstream.Msg) {
-	j.text, j.commit, j.parts = j.text[:0], j.commit[:0], 0
-	if first, err := j.parser.Parse(message.Data()); err == nil && first.Action == format.Message && first.Stamp.Origin != "" {
-		j.text = append(append(j.text, message.Data()...), '\n') // it stands outside any transaction
-		return
-	} else if j.text = append(append(j.text, event.Begin...), '\n'); err != nil || first.Action != format.Begin { // else a heartbeat
-		j.text = append(append(j.text, message.Data()...), '\n')
-	}
-	if begin, err := j.parser.Parse(event.Begin); err == nil { // as ReadEnvelope has found
+func (j *joiner) start(event broker.Envelope) {
+	j.text, j.commit, j.parts, j.pieces = j.text[:0], j.commit[:0], 0, 0
+	if begin, err := j.parser.Parse(event.Begin); err == nil && !event.Loose { // ReadEnvelope has read it too
+		j.text = append(append(j.text, event.Begin...), '\n')
 		j.commit = format.AppendCommit(j.commit, new(begin.Header()), begin.Stamp.Position)
 	}
 }

@@ -36,7 +36,7 @@ func (s *subscriber) read(ctx context.Context, conn *broker.Conn, stream *broker
 	if err != nil {
 		return fmt.Errorf("read stream %s: %w", stream.Name, err)
 	}
-	s.await = func(stamp *format.Stamp) error { return s.awaitLanes(ctx, stamp) }
+	s.await = func(stamp *format.Stamp) error { return s.awaitLanes(ctx, stream, stamp) }
 	bounded := s.config.Until != ""
 	if bounded && (start > s.until || consumer.CachedInfo().NumPending == 0) {
 		return nil

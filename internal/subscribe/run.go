@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/health"
@@ -55,7 +56,8 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 	if err != nil {
 		return err
 	}
-	s := &subscriber{config: config, dialer: dialer, emitter: newEmitter(ctx, out, filter, config.From.LSN), runs: map[string]*run{}, origins: map[string]bool{}}
+	s := &subscriber{config: config, dialer: dialer, emitter: newEmitter(ctx, out, filter, config), runs: map[string]*run{}, origins: map[string]bool{}}
+	s.decoder.MaxLine = cmp.Or(config.MaxLine, format.DefaultMaxLine)
 	err = s.follow(ctx)
 	s.sayUnmatched()
 	if err == nil || ctx.Err() != nil {

@@ -13,8 +13,9 @@ import (
 
 // awaitLanes holds a transaction back until the sink has what must come before it from other readers.
 // Waiting here rather than in the sink leaves the pipe free for a lane that this member may take over meanwhile.
-func (s *subscriber) awaitLanes(ctx context.Context, stamp *format.Stamp) error {
-	waits := slices.DeleteFunc(stamp.Waits(), func(w format.Wait) bool { return !s.isAnothers(stamp.Origin, w.Origin) || s.isMet(w) })
+func (s *subscriber) awaitLanes(ctx context.Context, stream *broker.Stream, stamp *format.Stamp) error {
+	isMet := func(w format.Wait) bool { return s.isMet(stamp.Origin, w) }
+	waits := slices.DeleteFunc(stamp.Waits(), func(w format.Wait) bool { return !s.isAnothers(stream, stamp.Origin, w.Origin) || isMet(w) })
 	if len(waits) == 0 {
 		return nil
 	}
@@ -26,7 +27,7 @@ func (s *subscriber) awaitLanes(ctx context.Context, stamp *format.Stamp) error 
 		if err := s.askSink(); err != nil {
 			return err
 		}
-		if waits = slices.DeleteFunc(waits, s.isMet); len(waits) == 0 {
+		if waits = slices.DeleteFunc(waits, isMet); len(waits) == 0 {
 			health.Working()
 			return nil
 		}
@@ -34,7 +35,7 @@ func (s *subscriber) awaitLanes(ctx context.Context, stamp *format.Stamp) error 
 			said = true
 			health.Waiting("waiting for the reader of " + waits[0].Origin)
 			slog.Warn("waiting until the database has applied another lane", "lane", waits[0].Origin, "position", waits[0].Position.String(),
-				"hint", "start that lane's `natssub | pgapply`; or, if this database takes no other stream, give --alone")
+				"hint", "start that lane's `natssub | pgapply`; if that waits too, the lane has expired (docs/runbook.md, Gap); if this database takes no other stream, give --alone")
 		}
 		select {
 		case <-time.After(pause):
@@ -45,17 +46,15 @@ func (s *subscriber) awaitLanes(ctx context.Context, stamp *format.Stamp) error 
 }
 
 // isAnothers is false of a lane that this natssub reads, since the stream has it in the right order.
-func (s *subscriber) isAnothers(current, origin string) bool {
-	_, here := format.SplitOrigin(current)
-	_, there := format.SplitOrigin(origin)
-	if format.LaneStream(here) != format.LaneStream(there) {
-		return !s.config.Alone
-	}
-	return s.group != nil && !slices.Contains(s.share.subjects, broker.Subject(s.config.Stream, origin))
+func (s *subscriber) isAnothers(stream *broker.Stream, current, origin string) bool {
+	return !format.SameStream(current, origin) || s.group != nil && !slices.Contains(s.share.subjects, stream.SubjectOf(origin))
 }
 
-func (s *subscriber) isMet(w format.Wait) bool {
-	held, _ := s.position(format.Stamp{Origin: w.Origin})
+func (s *subscriber) isMet(current string, w format.Wait) bool {
+	held, _ := s.ledger.Of(w.Origin)
+	if format.SameStream(current, w.Origin) { // of which --from speaks too
+		held, _ = s.position(format.Stamp{Origin: w.Origin})
+	}
 	return held.Position >= w.Position
 }
 

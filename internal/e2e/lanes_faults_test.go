@@ -1,0 +1,160 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	auditIDs = "SELECT id FROM audit ORDER BY 1"
+	// readBoth runs a reader on each stream to its end, since either may wait for the other.
+	readBoth = "natssub --until now | pgapply & natssub --until now" + auditStream + " | pgapply; wait $!"
+)
+
+func sharedJetStream(t *testing.T) jetstream.JetStream {
+	t.Helper()
+	conn, err := nats.Connect(sharedBroker.URL)
+	must(t, err)
+	t.Cleanup(conn.Close)
+	js, err := jetstream.New(conn)
+	must(t, err)
+	return js
+}
+
+// expireAudit takes all messages out of the audit stream, as their age would.
+func (s *shell) expireAudit() {
+	s.t.Helper()
+	stream, err := sharedJetStream(s.t).Stream(s.t.Context(), "A"+s.stream)
+	must(s.t, err)
+	must(s.t, stream.Purge(s.t.Context()))
+}
+
+func (s *shell) auditAndSplit(id int, rules ...string) {
+	s.t.Helper()
+	s.source.exec(fmt.Sprintf("INSERT INTO audit VALUES (%d, 0)", id))
+	s.writeLanes(rules...)
+	s.run("pgcapture --until now | " + withLanes + " --hold 0s")
+}
+
+func TestLaneThatLacksItsMessagesIsFilledAgain(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, everyTable, sales, audit)
+	f.writeLanes(auditApart)
+	w := f.addWorker("shop")
+	f.main.exec("INSERT INTO audit VALUES (1, 0)", "INSERT INTO audit VALUES (2, 0)", "INSERT INTO audit VALUES (3, 0)")
+	f.run("pgcapture --until now | " + withLanes)
+	must(t, sharedJetStream(t).DeleteStream(t.Context(), "A"+f.stream))
+	f.main.exec("INSERT INTO audit VALUES (4, 0)")
+	f.run("pgcapture --until now | " + withLanes)
+	w.run(readBoth)
+	w.db.expect(auditIDs, "1 2 3 4")
+}
+
+func TestSnapshotThatReachedOnlySomeLanesIsRefused(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales, audit).with("WALPIPE_KEYLESS=full")
+	s.writeLanes(auditApart)
+	s.source.exec("INSERT INTO audit VALUES (1, 0)")
+	s.run("pgcapture --snapshot --until now | " + withLanes)
+	s.expireAudit()
+	s.fail("pgcapture --until now | "+withLanes, 1, "has reached some of its lanes")
+	for _, name := range []string{s.stream, "A" + s.stream} {
+		must(t, sharedJetStream(t).DeleteStream(t.Context(), name))
+	}
+	s.run("pgcapture --snapshot --until now | " + withLanes + "; " + readBoth)
+	s.target.expect(auditIDs, "1")
+}
+
+func TestRowsOfABarrierComeOnceWhereverTheReadersStart(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, everyTable, sales, audit)
+	f.auditAndSplit(1, auditApart)
+	f.migrate("INSERT INTO audit VALUES (2, 0)")
+	late := f.main.value("SELECT pg_current_wal_insert_lsn()")
+	f.auditAndSplit(3, auditApart)
+	plain := func() (*shell, *database) {
+		db := newDatabase(t, sharedTarget)
+		db.exec(sales, audit)
+		return f.with("WALPIPE_TARGET=" + db.dsn), db
+	}
+	for _, line := range []string{
+		readBoth,
+		"natssub --until now --from " + late + " | pgapply; natssub --until now" + auditStream + " | pgapply",
+		"natssub --until now --alone --exclude audit | pgapply; natssub --until now --alone" + auditStream + " | pgapply",
+		"natssub --until now > down; natssub --until now" + auditStream + " > audit; pgapply audit || pgapply down; pgapply audit",
+	} {
+		s, db := plain()
+		s.run(line)
+		db.expect(auditIDs, "1 2 3")
+	}
+	s, _ := plain()
+	s.fail("pgapply audit || natssub --until now --table sale | pgapply", 1, "has another filter")
+	s.fail("pgapply --until "+late+" down", 1, "share no order")
+}
+
+func TestMissedStartOfANewLaneIsAGap(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales, audit).with("WALPIPE_KEYLESS=full")
+	s.run(createSlot)
+	s.auditAndSplit(1)
+	s.auditAndSplit(2, auditApart)
+	s.expireAudit()
+	s.auditAndSplit(3, auditApart)
+	s.fail("natssub --until now | pgapply; natssub --until now"+auditStream+" | pgapply", 1, "gap in")
+	s.target.expect(auditIDs, "1")
+}
+
+func TestLaneThatComesBackHidesNoGap(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, everyTable, sales, audit)
+	w := f.addWorker("shop")
+	f.auditAndSplit(1, auditApart)
+	f.auditAndSplit(2)
+	f.expireAudit()
+	f.auditAndSplit(3, auditApart)
+	f.run("natssub --until now > down; natssub --until now" + auditStream + " > audit")
+	for _, file := range []string{"down", "audit", "down"} {
+		w.fail("pgapply "+file, 75, "must wait until")
+	}
+	w.db.expect(auditIDs, "")
+}
+
+func TestLanesChangeOnlyOnceTheFormerAreSafeAndAFailedChangeIsTakenBack(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales, audit).with("WALPIPE_KEYLESS=full")
+	server := startBroker(t, `authorization { users: [{user: a, password: a, permissions: {publish: ["walpipe.`+s.stream+`.>", "$JS.API.>"]}}] }`)
+	s = s.with("WALPIPE_NATS=" + strings.Replace(server.URL, "://", "://a:a@", 1))
+	s.run(createSlot)
+	s.sell(1)
+	s.run("pgcapture --until now | natspub")
+	s.writeLanes(auditApart)
+	s.write("next", stamped(s.slot+"@"+s.source.value("SELECT system_identifier FROM pg_control_system()"), 1, ""))
+	waiting := s.start(withLanes + " next")
+	waiting.awaitLog("once the broker has held")
+	waiting.stopLoad()
+	s.sell(2)
+	s.fail("pgcapture --until now | "+withLanes+" --hold 0s", 1, "Permissions Violation")
+	s.writeLanes()
+	s.run("pgcapture --until now | " + withLanes + "; pgcapture --until now | natspub; natssub --until now | pgapply")
+	s.target.expect(saleIDs, "1 2")
+}
+
+func TestReaderFollowsAMirror(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales)
+	js, mirror := sharedJetStream(t), "M"+s.stream
+	s.run(createSlot)
+	s.sell(1)
+	s.run("pgcapture --until now | natspub")
+	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: mirror, Mirror: &jetstream.StreamSource{Name: s.stream}})
+	must(t, err)
+	s.pipeline("natssub --stream "+mirror, "pgapply")
+	s.target.await(saleIDs, "1")
+	_, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "O" + s.stream})
+	must(t, err)
+	s.fail("natssub --until now --stream O"+s.stream, 1, "lacks the subject")
+}
