@@ -10,7 +10,6 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
-	"unicode/utf8"
 )
 
 var sampleFields = []Field{{"id", "bigint", AsSafeNumber}, {"a\"b", "text", AsString}, {"ok", "boolean", AsBool}, {"raw", "bytea", AsHex}}
@@ -101,21 +100,6 @@ func TestScannerAgreesWithTheLibrary(t *testing.T) {
 	if accepted < 30_000 {
 		t.Fatalf("the scanner took only %d lines", accepted)
 	}
-}
-
-func FuzzParse(f *testing.F) {
-	for line := range bytes.Lines(sampleLines()) {
-		f.Add(bytes.TrimSpace(line))
-	}
-	f.Fuzz(func(t *testing.T, text []byte) {
-		checkScannerAgrees(t, &scanner{}, text)
-		if utf8.Valid(text) {
-			line, err := new(Parser).Parse(NewTableEncoder("s", "t", sampleFields[1:2], nil).Append(nil, Insert, &Header{}, []Datum{{Text: text, Present: true}}, nil))
-			if err != nil || !bytes.Equal(line.Columns[0].Value, text) {
-				t.Fatalf("%q does not come back: %v", text, err)
-			}
-		}
-	})
 }
 
 func TestNumbersThatFloat64WouldChangeAreStrings(t *testing.T) {

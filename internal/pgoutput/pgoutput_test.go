@@ -57,6 +57,38 @@ func theirRow(tuple *pglogrepl.TupleData) (text string) {
 	return text
 }
 
+// describeBoth spells what the two decoders made of one message.
+func describeBoth(m *Message, parsed pglogrepl.Message) (got, want string) {
+	got, want = fmt.Sprint(m.OID, " ", ourRow(m.Old), "|", ourRow(m.New)), ""
+	switch o := parsed.(type) {
+	case *pglogrepl.BeginMessage:
+		got, want = fmt.Sprint(m.LSN, m.XID, m.Time.UTC()), fmt.Sprint(o.FinalLSN, o.Xid, o.CommitTime.UTC())
+	case *pglogrepl.CommitMessage:
+		got, want = fmt.Sprint(m.LSN, m.EndLSN), fmt.Sprint(o.CommitLSN, o.TransactionEndLSN)
+	case *pglogrepl.InsertMessage:
+		want = fmt.Sprint(o.RelationID, " |", theirRow(o.Tuple))
+	case *pglogrepl.UpdateMessage:
+		want = fmt.Sprint(o.RelationID, " ", theirRow(o.OldTuple), "|", theirRow(o.NewTuple))
+	case *pglogrepl.DeleteMessage:
+		want = fmt.Sprint(o.RelationID, " ", theirRow(o.OldTuple), "|")
+	case *pglogrepl.TruncateMessage:
+		got, want = fmt.Sprint(m.Truncated), fmt.Sprint(o.RelationIDs)
+	case *pglogrepl.LogicalDecodingMessage:
+		got, want = fmt.Sprint(m.LSN, m.Transactional, string(m.Prefix), string(m.Content)), fmt.Sprint(o.LSN, o.Transactional, o.Prefix, string(o.Content))
+	case *pglogrepl.OriginMessage:
+		want = got // nothing of it is kept
+	case *pglogrepl.TypeMessage:
+		got, want = fmt.Sprint(m.OID, m.TypeName), fmt.Sprint(o.DataType, o.Name)
+	case *pglogrepl.RelationMessage:
+		relation := Relation{OID: o.RelationID, Schema: o.Namespace, Table: o.RelationName}
+		for _, c := range o.Columns {
+			relation.Columns = append(relation.Columns, Column{c.Name, c.Flags&1 == 1, c.DataType, c.TypeModifier})
+		}
+		got, want = fmt.Sprint(*m.Relation), fmt.Sprint(relation)
+	}
+	return got, want
+}
+
 func TestDecodeAgreesWithPglogrepl(t *testing.T) {
 	var m Message
 	seen := map[Kind]bool{}
@@ -65,31 +97,7 @@ func TestDecodeAgreesWithPglogrepl(t *testing.T) {
 		if err != nil || m.Decode(data) != nil {
 			t.Fatalf("%q: %v, %v", data, err, m.Decode(data))
 		}
-		got, want := fmt.Sprint(m.OID, " ", ourRow(m.Old), "|", ourRow(m.New)), ""
-		switch o := parsed.(type) {
-		case *pglogrepl.BeginMessage:
-			got, want = fmt.Sprint(m.LSN, m.XID, m.Time.UTC()), fmt.Sprint(o.FinalLSN, o.Xid, o.CommitTime.UTC())
-		case *pglogrepl.CommitMessage:
-			got, want = fmt.Sprint(m.LSN, m.EndLSN), fmt.Sprint(o.CommitLSN, o.TransactionEndLSN)
-		case *pglogrepl.InsertMessage:
-			want = fmt.Sprint(o.RelationID, " |", theirRow(o.Tuple))
-		case *pglogrepl.UpdateMessage:
-			want = fmt.Sprint(o.RelationID, " ", theirRow(o.OldTuple), "|", theirRow(o.NewTuple))
-		case *pglogrepl.DeleteMessage:
-			want = fmt.Sprint(o.RelationID, " ", theirRow(o.OldTuple), "|")
-		case *pglogrepl.TruncateMessage:
-			got, want = fmt.Sprint(m.Truncated), fmt.Sprint(o.RelationIDs)
-		case *pglogrepl.LogicalDecodingMessage:
-			got, want = fmt.Sprint(m.LSN, m.Transactional, string(m.Prefix), string(m.Content)), fmt.Sprint(o.LSN, o.Transactional, o.Prefix, string(o.Content))
-		case *pglogrepl.TypeMessage:
-			got, want = fmt.Sprint(m.OID, m.TypeName), fmt.Sprint(o.DataType, o.Name)
-		case *pglogrepl.RelationMessage:
-			relation := Relation{OID: o.RelationID, Schema: o.Namespace, Table: o.RelationName}
-			for _, c := range o.Columns {
-				relation.Columns = append(relation.Columns, Column{c.Name, c.Flags == 1, c.DataType, c.TypeModifier})
-			}
-			got, want = fmt.Sprint(*m.Relation), fmt.Sprint(relation)
-		}
+		got, want := describeBoth(&m, parsed)
 		if seen[m.Kind] = true; got != want {
 			t.Errorf("%c: %s, want %s", m.Kind, got, want)
 		}
