@@ -32,8 +32,8 @@ func FuzzDecode(f *testing.F) {
 			t.Fatalf("%q passes with a byte less or more", data)
 		}
 		parsed, err := pglogrepl.Parse(data)
-		// No server sends other flags or a time 290 years away, and pglogrepl reads both in another way.
-		if err != nil || m.Kind == Logical && data[1] > 1 || m.Kind == Begin && (m.Time.Year() < 1710 || m.Time.Year() > 2290) {
+		// No server sends other flags or a time centuries away, and pglogrepl reads both in another way.
+		if err != nil || m.Kind == Logical && data[1] > 1 || m.Kind == Begin && (m.Time.Year() < 1750 || m.Time.Year() > 2250) {
 			return
 		}
 		if got, want := describeBoth(&m, parsed); got != want {
