@@ -111,7 +111,11 @@ func (d *Decoder) fill() {
 	kept := len(d.unread)
 	switch {
 	case kept == len(d.buffer):
-		d.buffer = make([]byte, max(min(2*kept, d.MaxLine+1), bufferSize))
+		size := 2 * kept
+		if size >= d.MaxLine {
+			size = d.MaxLine + 1 // the byte that shows a line to be too long must not cost another buffer
+		}
+		d.buffer = make([]byte, max(size, bufferSize))
 	case kept < bufferSize/2 && len(d.buffer) > 4*bufferSize:
 		d.buffer = make([]byte, bufferSize)
 	}

@@ -85,6 +85,9 @@ func FuzzWhatIsWrittenIsRead(f *testing.F) {
 		if c := row.Columns; row.Table != name || len(c) != 1 || c[0].Name != name || c[0].Kind != String || !bytes.Equal(c[0].Value, value) {
 			t.Fatalf("%q came back as %s", value, describe(row))
 		}
+		if _, err := new(Parser).Parse(written[:1+n%uint64(len(written)-2)]); !errors.Is(err, ErrCutShort) {
+			t.Fatalf("a part of %s: %v", written, err)
+		}
 		if again := AppendRow(nil, row); !bytes.Equal(again, written) {
 			t.Fatalf("%s is written again as %s", written, again)
 		}

@@ -39,21 +39,15 @@ type jsonLine struct {
 	LSN       LSN     `json:"lsn"`
 	NextLSN   LSN     `json:"nextlsn"`
 	Stamp
-	Schema        string       `json:"schema"`
-	Table         string       `json:"table"`
-	Columns       []jsonColumn `json:"columns"`
-	Identity      []jsonColumn `json:"identity"`
-	Transactional bool         `json:"transactional"`
-	Prefix        string       `json:"prefix"`
-	Content       string       `json:"content"`
-	ContentHex    string       `json:"content_hex"`
-	Control       *Control     `json:"walpipe"`
-}
-
-type jsonColumn struct {
-	Name  string         `json:"name"`
-	Type  string         `json:"type"`
-	Value jsontext.Value `json:"value"`
+	Schema        string   `json:"schema"`
+	Table         string   `json:"table"`
+	Columns       jsonRow  `json:"columns"`
+	Identity      jsonRow  `json:"identity"`
+	Transactional bool     `json:"transactional"`
+	Prefix        string   `json:"prefix"`
+	Content       string   `json:"content"`
+	ContentHex    string   `json:"content_hex"`
+	Control       *Control `json:"walpipe"`
 }
 
 func unmarshalLine(text []byte, line *Line) error {
@@ -101,36 +95,6 @@ func describeJSONError(err error) error {
 		return fmt.Errorf("field %.80s: %w", semantic.JSONPointer, semantic.Err)
 	}
 	return fmt.Errorf("field %.80s has the wrong JSON type", semantic.JSONPointer)
-}
-
-func unmarshalColumns(in []jsonColumn) ([]Column, error) {
-	columns := make([]Column, len(in))
-	for i, c := range in {
-		column := Column{Name: c.Name, Type: c.Type, Value: c.Value}
-		switch c.Value.Kind() {
-		case 'n':
-			column.Value = nil
-		case 't', 'f':
-			column.Kind = Bool
-		case '0':
-			column.Kind = Number
-		case '"':
-			text, err := jsontext.AppendUnquote(nil, c.Value)
-			if err != nil {
-				return nil, err
-			}
-			column.Kind, column.Value, column.Escaped = String, text, plainPrefix(text) < len(text)
-		case '{', '[':
-			return nil, fmt.Errorf("the value of column %.80q is a JSON object or array; give PostgreSQL's text for it as a string", c.Name)
-		default:
-			return nil, fmt.Errorf(`column %.80q has no "value"`, c.Name)
-		}
-		if c.Name == "" {
-			return nil, fmt.Errorf(`column %d has no "name"`, i+1)
-		}
-		columns[i] = column
-	}
-	return columns, nil
 }
 
 func (l *Line) validate() error {

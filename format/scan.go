@@ -169,7 +169,7 @@ func (s *scanner) row(known *[]knownColumn) []Column {
 func (s *scanner) learnColumn(known *[]knownColumn, i int) {
 	start := s.rest
 	name, typeName := s.nameAndType()
-	if s.require(s.skip(`,"value":`) && len(name) > 0); s.failed {
+	if s.require(s.skip(`,"value":`) && len(name) > 0 && i < maxColumns); s.failed {
 		return
 	}
 	column := knownColumn{spelling: bytes.Clone(s.since(start)), name: string(name), typeName: string(typeName)}

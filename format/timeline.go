@@ -3,7 +3,7 @@ package format
 import (
 	"fmt"
 	"math"
-	"strconv"
+	"regexp"
 	"strings"
 )
 
@@ -19,18 +19,11 @@ func (t Timeline) String() string {
 	return string(t)
 }
 
+var timelineText = regexp.MustCompile(`^\d{1,10}( [[:xdigit:]]{1,8}/[[:xdigit:]]{1,8} \d{1,10})*$`)
+
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (t *Timeline) UnmarshalText(text []byte) error {
-	steps := strings.Split(string(text), " ")
-	valid := len(steps)%2 == 1
-	for i, step := range steps {
-		_, err := strconv.ParseUint(step, 10, 32)
-		if i%2 == 1 {
-			_, err = ParseLSN(step)
-		}
-		valid = valid && err == nil
-	}
-	if !valid {
+	if !timelineText.Match(text) {
 		return fmt.Errorf(`%.40q is not a timeline such as "1 0/3000000 2"`, text)
 	}
 	*t = Timeline(text)
