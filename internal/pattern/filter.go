@@ -50,6 +50,8 @@ func parseLists(lists []string) (patterns []Pattern, err error) {
 	return patterns, nil
 }
 
+var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // AddFile adds the patterns of a filter file in pgcopydb's INI form.
 func (f *Filter) AddFile(path string) error {
 	content, err := os.ReadFile(path)
@@ -57,7 +59,7 @@ func (f *Filter) AddFile(path string) error {
 		return err
 	}
 	section, number, before := "", 0, len(f.Include)+len(f.Exclude)
-	for line := range strings.Lines(strings.TrimPrefix(string(content), "\ufeff")) {
+	for line := range strings.Lines(lineEndings.Replace(strings.TrimPrefix(string(content), "\ufeff"))) {
 		number++
 		line = splitOutsideQuotes(splitOutsideQuotes(line, "#")[0], ";")[0]
 		if strings.HasPrefix(line, "[") && strings.HasSuffix(line, "]") {
@@ -93,7 +95,7 @@ func (f *Filter) addEntry(section, entry string) error {
 		return nil // indexes are not replicated
 	case strings.HasPrefix(entry, "~/") || strings.Contains(entry, ".~/"):
 		return fmt.Errorf("%.60q is a regular expression; use * and ? instead", entry)
-	case len(splitOutsideQuotes(entry, " ")) > 1 || len(splitOutsideQuotes(entry, ",")) > 1 || len(splitOutsideQuotes(entry, "\r")) > 1:
+	case len(splitOutsideQuotes(entry, " ")) > 1 || len(splitOutsideQuotes(entry, ",")) > 1:
 		return fmt.Errorf("%.60q is not one name; write one on each line, in double quotes if it has a space or comma", entry)
 	case strings.HasSuffix(section, "-schema"):
 		entry += ".*"

@@ -40,6 +40,8 @@ func parseParts(text string) (parts []*regexp.Regexp, err error) {
 			switch {
 			case t == `"`:
 				return nil, errors.New("a double quote is not closed")
+			case t == ",":
+				return nil, errors.New("it has a comma; write several patterns as a list, and a name that has one in double quotes")
 			case t[0] == '"':
 				expression.WriteString(regexp.QuoteMeta(strings.ReplaceAll(t[1:len(t)-1], `""`, `"`)))
 			case t == "*":

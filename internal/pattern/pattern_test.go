@@ -30,7 +30,7 @@ func TestPatterns(t *testing.T) {
 			t.Errorf("%s does not match its own spelling: %v", c.name, err)
 		}
 	}
-	for _, bad := range []string{"a.b.c", `"a`, "a.", ""} {
+	for _, bad := range []string{"a.b.c", `"a`, "a.", "", "a, b"} {
 		if _, err := Parse(bad); err == nil {
 			t.Errorf("%q passes for a pattern", bad)
 		}
@@ -44,6 +44,7 @@ func TestFilterFileErrorsNameTheLine(t *testing.T) {
 		"\n[exclude-tables]":              "line 2: unknown section",
 		"[exclude-table]\npublic.~/^tmp/": "line 2: \"public.~/^tmp/\" is a regular expression",
 		"[exclude-table]\na.b a.c":        "line 2: \"a.b a.c\" is not one name",
+		"# old Mac\r[exclude-table]\ra b": "line 3: \"a b\" is not one name",
 		"[include-only-table]\n# none":    "names no table",
 	} {
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {

@@ -41,6 +41,8 @@ func Open(path, needs string) (*File, error) {
 		cause := strings.TrimPrefix(err.Error(), "yaml: ")
 		if strings.Contains(cause, "alphabetic or numeric") || strings.Contains(cause, "unknown anchor") {
 			cause += " (a pattern that starts with * needs quotes)"
+		} else if strings.Contains(cause, "cannot start any token") {
+			cause += " (indent with spaces, not tabs, and quote a value that starts with @, ` or %)"
 		}
 		return nil, fmt.Errorf("%s, %s", path, cause)
 	}
@@ -75,10 +77,18 @@ func (f *File) Mapping(node *yaml.Node, keys ...string) map[string]*yaml.Node {
 		case fields[key] != nil:
 			f.Fail(pair[0], fmt.Sprintf("%q is given twice", key))
 		default:
-			fields[key] = cmp.Or(pair[1].Alias, pair[1])
+			fields[key] = resolve(pair[1])
 		}
 	}
 	return fields
+}
+
+// resolve follows an alias, and keeps ~ and null from passing for names.
+func resolve(node *yaml.Node) *yaml.Node {
+	if node = cmp.Or(node.Alias, node); node.Tag == "!!null" {
+		node.Value = ""
+	}
+	return node
 }
 
 // Choice returns one of the values, or "" if there is no node.
@@ -98,8 +108,9 @@ func (f *File) List(node *yaml.Node, what string) []*yaml.Node {
 	if node.Kind == yaml.SequenceNode {
 		items = node.Content
 	}
-	for _, item := range items {
-		if item.Kind != yaml.ScalarNode || item.Tag == "!!null" {
+	for i := range items {
+		item := resolve(items[i])
+		if items[i] = item; item.Kind != yaml.ScalarNode || item.Tag == "!!null" {
 			f.Fail(item, "expected "+what+", or a list of them")
 		}
 	}
