@@ -102,10 +102,13 @@ func TestFleetNeedsNoSuperuser(t *testing.T) {
 	s.source.exec(asOwner, prices, comments, "INSERT INTO price VALUES (1)", "ALTER TABLE price ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
 	node := func(db *database, more ...string) *shell {
 		dsn := db.login("node", append(more, grantCreate, grantOwner, db.grantReplicaMode(), "ALTER ROLE $role BYPASSRLS")...)
+		if db.server.Version() < 15 { // whose pg_dump does not look at the IP addresses in a certificate
+			dsn = strings.Replace(dsn, "verify-full", "verify-ca", 1)
+		}
 		return s.with("WALPIPE_SLOT=walpipe", "WALPIPE_SOURCE="+dsn, "WALPIPE_TARGET="+dsn, "WALPIPE_DB="+dsn)
 	}
 	f, w := &fleet{shell: node(s.source, grantReplication), main: s.source}, &worker{node(s.target), s.target, "shop"}
-	app := w.db.login("app")
+	psql := "psql -X '" + strings.Replace(w.db.login("app"), "verify-full", "require", 1) + "'"
 	f.main.login("app", "GRANT SELECT, INSERT ON comment TO $role", "GRANT USAGE ON SEQUENCE comment_id_seq TO $role")
 	f.write("topology.yaml", writable)
 	f.main.exec("REVOKE CREATE ON DATABASE "+f.main.name+" FROM node", "CREATE SCHEMA walpipe AUTHORIZATION node")
@@ -116,8 +119,8 @@ func TestFleetNeedsNoSuperuser(t *testing.T) {
 	w.run("schemactl restore snapshot --node shop")
 	f.connect(w)
 
-	w.run(`psql -X '` + app + `' -c "INSERT INTO comment (body) VALUES ('up')" -c "SELECT walpipe.status()"`)
-	w.fail(`psql -X '`+app+`' -c "DELETE FROM walpipe.outbox_transaction"`, 1, "permission denied")
+	w.run(psql + ` -c "INSERT INTO comment (body) VALUES ('up')" -c "SELECT walpipe.status()"`)
+	w.fail(psql+` -c "DELETE FROM walpipe.outbox_transaction"`, 1, "permission denied")
 	f.main.await("SELECT body FROM comment", "up")
 	f.migrate("ALTER TABLE comment ADD luck float8 DEFAULT random(); CREATE TABLE tag (id bigserial PRIMARY KEY); INSERT INTO tag DEFAULT VALUES")
 	w.db.await("SELECT count(*) FROM pg_tables WHERE tablename = 'tag'", "1")
