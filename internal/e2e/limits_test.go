@@ -71,3 +71,11 @@ func TestMessageThatDecompressesHugelyIsRefusedUnderAMemoryCap(t *testing.T) {
 	s.failCapped("natssub --until now > out", "holds more than 1048576 bytes", "2 messages")
 	s.expect("cat out"+insertedIDs, "1")
 }
+
+func TestOverlongLineThatSpansMessagesIsRefusedUnderAMemoryCap(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	s.write("long", stamped("a@1", 1, insertLine("1", `"`+strings.Repeat("0", 3<<20)+`"`)))
+	s.run("natspub long")
+	s.failCapped("natssub --until now --max-line 2097152", "the line is longer than 2097152 bytes")
+}

@@ -40,7 +40,7 @@ func hear(t *testing.T, say func(sink net.Conn)) *Output {
 func FuzzSourceForgetsOnlyWhatItsSinkCalledSafe(f *testing.F) {
 	const safe = `{"safe":[{"source":"o","position":"0/5"}]}` + "\n"
 	for _, seed := range []string{
-		hello + safe, safe + safe, `{"token":"secre"}` + "\n" + safe, hello + safe[:35], hello + "?\n" + safe,
+		hello + safe, safe + safe, `{"token":"secret"0`, `{"token":"secre"}` + "\n" + safe, hello + safe[:35], hello + "?\n" + safe,
 		hello + `{"held":[{"source":"o","position":"0/9"}]}` + "\n" + safe + `{"done":true}`,
 		hello + `{"answers":"held","safe":[{"source":"o","position":"0/9"}]}`,
 	} {

@@ -19,9 +19,10 @@ import (
 )
 
 // pinned overrides what a database or role may have set. SET is used because
-// poolers and providers refuse some of these as start-up parameters.
+// poolers and providers refuse some of these as start-up parameters. YMD refuses
+// 02/01/2024, where either other order would guess.
 const pinned = `SET client_encoding = 'UTF8'; SET standard_conforming_strings = on; SET search_path = pg_catalog, pg_temp;
-SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres; SET TimeZone = 'UTC'; SET extra_float_digits = 3;
+SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; SET TimeZone = 'UTC'; SET extra_float_digits = 3;
 SET bytea_output = hex; SET lc_monetary = 'C'; SET array_nulls = on; SET xmloption = content;
 SET quote_all_identifiers = off; SET row_security = off; SET jit = off; SET client_min_messages = warning;
 SET default_transaction_isolation = 'read committed';

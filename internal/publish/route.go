@@ -40,7 +40,7 @@ func (s *splitter) route(ctx context.Context, rows func(each func(lane int, line
 		}
 	}
 	for _, l := range s.lanes {
-		if l.to == l && l.touched || l.isBarrier() || s.current.Snapshot {
+		if l.to == l && l.touched || l.isBarrier() || s.current.Snapshot || l.isUnknown() { // the last, in an origin's very first transaction
 			l.start(&begin, s.current)
 		}
 	}
@@ -131,7 +131,8 @@ func (s *splitter) openLanes(ctx context.Context) error {
 	}
 	s.through = s.current
 	s.through.Position = s.current.Prev
-	return s.level(ctx, slices.DeleteFunc(slices.Clone(s.lanes), func(l *lane) bool { return !l.isUnknown() }), s.through)
+	unknown := slices.DeleteFunc(slices.Clone(s.lanes), func(l *lane) bool { return !l.isUnknown() })
+	return cmp.Or(s.level(ctx, unknown, s.through), flushAll(ctx, unknown))
 }
 
 // level gives a heartbeat to each lane that is before a position.
