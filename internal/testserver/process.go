@@ -51,6 +51,9 @@ func Spawn(cmd *exec.Cmd, orphaned syscall.Signal) (*Process, error) {
 // PID returns the process id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
+// Signal sends sig, and reports whether the process was still there to get it.
+func (p *Process) Signal(sig syscall.Signal) bool { return p.cmd.Process.Signal(sig) == nil }
+
 // Wait blocks until the process has ended, and fails unless its status was 0.
 func (p *Process) Wait() error {
 	<-p.done
@@ -59,7 +62,7 @@ func (p *Process) Wait() error {
 
 // Stop sends sig and waits. It fails only if the process then had to be killed.
 func (p *Process) Stop(sig syscall.Signal) error {
-	_ = p.cmd.Process.Signal(sig) // fails only when it has already ended
+	p.Signal(sig)
 	select {
 	case <-p.done:
 		return nil

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 )
 
-// A Proxy stands before a server on loopback, to count its traffic or cut it off.
+// A Proxy stands before a server on loopback, to count its traffic, or to cut, stall or slow it.
 type Proxy struct {
 	Port int
 
@@ -16,6 +16,7 @@ type Proxy struct {
 	listener           net.Listener
 	toServer, toClient atomic.Int64
 	relays             sync.WaitGroup
+	impairment         atomic.Pointer[impairment] // nil on a sound link
 
 	mu    sync.Mutex
 	isCut bool
@@ -65,13 +66,15 @@ func (p *Proxy) Cut() {
 	for conn := range p.open {
 		conn.Close()
 	}
+	p.impair(nil)
 }
 
-// Heal lets new connections through again.
+// Heal lets everything through again.
 func (p *Proxy) Heal() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.isCut = false
+	p.impair(nil)
 }
 
 // Close ends the proxy. Its counts are final afterwards.
@@ -94,8 +97,8 @@ func (p *Proxy) relay(client net.Conn) {
 	if !p.admit(server) {
 		return
 	}
-	p.relays.Go(func() { forward(server, client, &p.toServer) })
-	forward(client, server, &p.toClient)
+	p.relays.Go(func() { p.forward(server, client, &p.toServer) })
+	p.forward(client, server, &p.toClient)
 }
 
 func (p *Proxy) admit(conn net.Conn) bool {
@@ -113,18 +116,7 @@ func (p *Proxy) release(conn net.Conn) {
 }
 
 // forward copies until either side fails, which the other then sees as a hang-up.
-func forward(dst, src net.Conn, count *atomic.Int64) {
-	_, _ = io.Copy(dst, countingReader{src, count})
+func (p *Proxy) forward(dst, src net.Conn, count *atomic.Int64) {
+	_, _ = io.Copy(dst, linkReader{p, src, count})
 	dst.Close()
-}
-
-type countingReader struct {
-	src   io.Reader
-	count *atomic.Int64
-}
-
-func (r countingReader) Read(buf []byte) (int, error) {
-	n, err := r.src.Read(buf)
-	r.count.Add(int64(n))
-	return n, err
 }
