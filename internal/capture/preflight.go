@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/publication"
 )
 
@@ -36,6 +38,21 @@ func (c *capture) findFreeSlot(ctx context.Context, conn *pgx.Conn) (*publicatio
 				"stop the other reader; if it is gone, the server lets go within a minute, or at pg_terminate_backend")
 		}
 	}
+}
+
+// blameSlot replaces the server's error if the slot has been invalidated since findFreeSlot. The server's
+// own words for that differ with its version and with the command, and none gives the way out.
+func (c *capture) blameSlot(ctx context.Context, err error) error {
+	if c.config.Slot == "" || postgres.Code(err) == "" || fault.IsClassified(err) || c.transient(err) {
+		return err
+	}
+	return cmp.Or(c.catalog.use(ctx, func(conn *pgx.Conn) error {
+		slot, err := publication.FindSlot(ctx, conn, c.slot)
+		if slot == nil {
+			return err
+		}
+		return slot.CheckValid()
+	}), err)
 }
 
 // preparePublication runs before the slot is created, and before the first line is written.

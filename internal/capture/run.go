@@ -87,7 +87,7 @@ func (c *capture) attempt(ctx context.Context) error {
 		return fault.Fix(fmt.Errorf("the temporary slot was lost with the connection, so later changes are missed: %w", err),
 			"a named --slot survives lost connections")
 	}
-	return err
+	return c.blameSlot(ctx, err)
 }
 
 func (c *capture) transient(err error) bool {

@@ -10,9 +10,9 @@ import (
 )
 
 // startCluster starts a server on the data directory that fill creates.
-func startCluster(fill func(*Postgres) error) (_ *Postgres, err error) {
+func startCluster(findBinDir func() (string, error), fill func(*Postgres) error) (_ *Postgres, err error) {
 	p := &Postgres{}
-	if p.install, err = findInstallation(); err != nil {
+	if p.install, err = findInstallation(findBinDir); err != nil {
 		return nil, err
 	}
 	if p.root, err = os.MkdirTemp("", "walpipe-postgres-"); err != nil {

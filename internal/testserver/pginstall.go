@@ -25,8 +25,8 @@ type installation struct {
 	owner       *syscall.Credential // nil unless we are root, which PostgreSQL refuses
 }
 
-func findInstallation() (*installation, error) {
-	binDir, err := PostgresBinDir()
+func findInstallation(findBinDir func() (string, error)) (*installation, error) {
+	binDir, err := findBinDir()
 	if err != nil {
 		return nil, err
 	}
@@ -53,11 +53,8 @@ func findInstallation() (*installation, error) {
 // PostgresBinDir finds the server's binaries: in $WALPIPE_TEST_PGBIN, else the
 // newest of Debian's, else by pg_config or PATH.
 func PostgresBinDir() (string, error) {
-	if dir := os.Getenv("WALPIPE_TEST_PGBIN"); dir != "" {
-		if !holdsServer(dir) {
-			return "", fmt.Errorf("WALPIPE_TEST_PGBIN: no PostgreSQL server in %s", dir)
-		}
-		return filepath.Abs(dir)
+	if dir, err := binDirFrom("WALPIPE_TEST_PGBIN"); dir != "" || err != nil {
+		return dir, err
 	}
 	for major := 99; major >= 10; major-- {
 		if dir := fmt.Sprintf("/usr/lib/postgresql/%d/bin", major); holdsServer(dir) {
@@ -73,6 +70,26 @@ func PostgresBinDir() (string, error) {
 		}
 	}
 	return "", ErrNoPostgres
+}
+
+// nextBinDir finds the version to upgrade to: $WALPIPE_TEST_PGBIN_NEXT, else the usual one.
+func nextBinDir() (string, error) {
+	if dir, err := binDirFrom("WALPIPE_TEST_PGBIN_NEXT"); dir != "" || err != nil {
+		return dir, err
+	}
+	return PostgresBinDir()
+}
+
+// binDirFrom returns "" if the variable is not set.
+func binDirFrom(variable string) (string, error) {
+	dir := os.Getenv(variable)
+	if dir == "" {
+		return "", nil
+	}
+	if !holdsServer(dir) {
+		return "", fmt.Errorf("%s: no PostgreSQL server in %s", variable, dir)
+	}
+	return filepath.Abs(dir)
 }
 
 func holdsServer(dir string) bool {

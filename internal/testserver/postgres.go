@@ -30,7 +30,7 @@ type Postgres struct {
 
 // StartPostgres creates a cluster and returns once it accepts connections.
 func StartPostgres(opts PostgresOptions) (*Postgres, error) {
-	return startCluster(func(p *Postgres) error { return p.initdb(opts) })
+	return startCluster(PostgresBinDir, func(p *Postgres) error { return p.initdb(opts) })
 }
 
 // DSN returns the superuser's URL for a database.
@@ -65,7 +65,7 @@ func (p *Postgres) Close() { p.discard(syscall.SIGQUIT) }
 
 // StartStandby starts a streaming hot standby. The server must trust postgres for replication.
 func (p *Postgres) StartStandby() (*Postgres, error) {
-	return startCluster(func(standby *Postgres) error {
+	return startCluster(PostgresBinDir, func(standby *Postgres) error {
 		err := standby.run("pg_basebackup", "--dbname", p.DSN("postgres"), "--pgdata", standby.Dir,
 			"--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-password")
 		if err != nil {
@@ -75,12 +75,13 @@ func (p *Postgres) StartStandby() (*Postgres, error) {
 	})
 }
 
-// Upgrade stops the server, and starts a new cluster that pg_upgrade has made from it.
+// Upgrade stops the server, and starts a new cluster that pg_upgrade has made from it,
+// with the programs in $WALPIPE_TEST_PGBIN_NEXT if that is set.
 func (p *Postgres) Upgrade() (*Postgres, error) {
 	if err := p.Stop("fast"); err != nil {
 		return nil, err
 	}
-	return startCluster(func(next *Postgres) error {
+	return startCluster(nextBinDir, func(next *Postgres) error {
 		var options PostgresOptions
 		if next.Version() >= 18 && p.Version() < 18 {
 			options.InitdbArgs = []string{"--no-data-checksums"} // its default has changed, and both must agree
