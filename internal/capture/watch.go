@@ -68,7 +68,7 @@ func (s *session) tableProblems(ctx context.Context) (problems []error) {
 }
 
 func (c *capture) sayIfUnacknowledged() {
-	if c.config.Slot != "" && !c.out.Acknowledged() && !c.saidUnacknowledged.Swap(true) {
+	if c.opened && c.config.Slot != "" && !c.out.Acknowledged() && !c.saidUnacknowledged.Swap(true) {
 		slog.Warn("no walpipe sink is reading, so the slot does not advance: nothing is consumed, and the server keeps the WAL",
 			"slot", c.slot, "hint", "--ack write advances it as lines are written")
 	}

@@ -2,7 +2,10 @@ package e2e
 
 import (
 	"io"
+	"net"
 	"os"
+	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -26,4 +29,21 @@ func TestSlotInvalidatedDuringCatchUpIsNamed(t *testing.T) {
 	})
 	go func() { _, _ = io.Copy(io.Discard, reader) }()
 	capture.expect(1, "has been invalidated", "hint:")
+}
+
+// A source that is stopped before its opening line cannot know who reads, and must not suggest --ack write.
+func TestCaptureThatNeverConnectedBlamesNoSink(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales)
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer silent.Close()
+	capture, _ := s.pipeline("pgcapture --source postgres://"+silent.Addr().String(), "pgapply")
+	connecting, err := silent.Accept()
+	must(t, err)
+	defer connecting.Close()
+	capture.signal(syscall.SIGTERM)
+	if log := capture.expect(0).stderr.String(); strings.Contains(log, "no walpipe sink") {
+		t.Fatal(log)
+	}
 }

@@ -27,7 +27,12 @@ func (p *Proxy) impair(next *impairment) {
 	}
 }
 
-func (i *impairment) delay(size int) {
+// delay takes as long as this many bytes need to cross the link.
+func (p *Proxy) delay(size int) {
+	i := p.impairment.Load()
+	if i == nil {
+		return
+	}
 	var passed <-chan time.Time
 	if i.bytesPerSecond > 0 {
 		passed = time.After(i.latency + time.Duration(size)*time.Second/time.Duration(i.bytesPerSecond))
@@ -48,8 +53,6 @@ type linkReader struct {
 func (r linkReader) Read(buf []byte) (int, error) {
 	n, err := r.src.Read(buf)
 	r.count.Add(int64(n))
-	if impairment := r.proxy.impairment.Load(); impairment != nil {
-		impairment.delay(n)
-	}
+	r.proxy.delay(n)
 	return n, err
 }

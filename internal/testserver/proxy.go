@@ -86,6 +86,7 @@ func (p *Proxy) Close() {
 
 func (p *Proxy) relay(client net.Conn) {
 	defer p.release(client)
+	p.delay(0) // a server hears of no connection through a black hole
 	if !p.admit(client) {
 		return
 	}
