@@ -19,19 +19,20 @@ import (
 
 type options struct {
 	Seed   uint64        `default:"1" help:"Decides the faults that are drawn, their targets and their lengths."`
-	Faults int           `default:"125" help:"How many to inject (default ${default})."`
+	Faults int           `default:"200" help:"How many to inject (default ${default})."`
 	Only   string        `placeholder:"KIND" help:"Inject only this kind: ${kinds}."`
-	Round  int           `default:"125" help:"After this many faults, every node must catch up unaided (default ${default})."`
+	Round  int           `default:"200" help:"After this many faults, every node must catch up unaided (default ${default})."`
 	Long   time.Duration `default:"1m" help:"How long a long fault lasts (default ${default}). natspub's --hold is three times this."`
-	Pace   time.Duration `default:"400ms" help:"Mean pause between the starts of two faults (default ${default})."`
+	Brief  time.Duration `default:"3s" help:"The longest that any other lasts (default ${default})."`
+	Pace   time.Duration `default:"350ms" help:"Mean pause between the starts of two faults (default ${default})."`
 	Plant  string        `enum:",loss,duplicate" default:"" placeholder:"loss|duplicate" help:"Tamper with one transaction on its way to a worker. The run must then fail."`
 	Log    string        `type:"path" placeholder:"FILE" help:"Write the faults and all that the stages log here (default: a temporary file, kept on failure)."`
 }
 
 // Validate is called by the flag parser.
 func (o *options) Validate() error {
-	if o.Faults < 1 || o.Round < 1 || o.Long <= 0 || o.Pace <= 0 {
-		return errors.New("--faults, --round, --long and --pace must be more than 0")
+	if o.Faults < 1 || o.Round < 1 || o.Brief <= 0 || o.Long < o.Brief || o.Pace <= 0 {
+		return errors.New("--faults, --round, --brief and --pace must be more than 0, and --long at least --brief")
 	}
 	if o.Only != "" && !slices.Contains(kindNames(), o.Only) {
 		return fmt.Errorf("--only takes one of %s", strings.Join(kindNames(), ", "))

@@ -105,7 +105,7 @@ func (s *schedule) draw() *rand.Rand { return rand.New(rand.NewPCG(s.random.Uint
 
 // start injects a fault in the background, unless its target already has one.
 func (s *schedule) start(k kind, r *rand.Rand, long bool) bool {
-	length := time.Duration(r.Int64N(int64(min(s.Long, 3*time.Second)))).Round(time.Millisecond)
+	length := time.Duration(r.Int64N(int64(s.Brief))).Round(time.Millisecond)
 	if long {
 		length = s.Long
 	}
