@@ -62,15 +62,23 @@ require_pgbench() {
   [[ -x $pgbin/pgbench ]] || die "$pgbin has no pgbench: install this PostgreSQL's contrib package"
 }
 
+# conda_postgres MAJOR prints the directory of that version's programs, which it installs from conda-forge.
+conda_postgres() {
+  local prefix=$cache/postgresql-$1
+  if [[ ! -x $prefix/bin/postgres ]]; then
+    have micromamba || die "PostgreSQL $1 comes from conda-forge; install micromamba: https://mamba.readthedocs.io"
+    say "installing conda-forge's PostgreSQL $1 in $prefix"
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "postgresql=$1" >&2 || exit
+  fi
+  echo "$prefix/bin"
+}
+
 # need_postgres provides a server and pgbench. Without root, conda-forge's build will do.
 need_postgres() {
   if ! find_postgres; then
     if ! may_install && have micromamba; then
-      export WALPIPE_TEST_PGBIN=$cache/postgresql/bin
-      if [[ ! -x $WALPIPE_TEST_PGBIN/postgres ]]; then
-        say "installing conda-forge's PostgreSQL in $cache/postgresql"
-        micromamba create --yes --quiet --prefix "$cache/postgresql" --override-channels --channel conda-forge postgresql >&2
-      fi
+      WALPIPE_TEST_PGBIN=$(conda_postgres 18)
+      export WALPIPE_TEST_PGBIN
     else
       install_packages postgresql
     fi
@@ -89,7 +97,7 @@ need_postgres_and_wal2json() {
     if [[ $pgbin =~ ^/usr/lib/postgresql/([0-9]+)/bin$ ]]; then
       missing+=("postgresql-${BASH_REMATCH[1]}-wal2json")
     else
-      say "the PostgreSQL in $pgbin has no wal2json, so whatever compares with it will fail"
+      say "the PostgreSQL in $pgbin has no wal2json; the tests that compare with it will use the machine's own server"
     fi
   fi
   for program; do

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -21,6 +22,8 @@ var (
 	binDir                     string
 	sharedSource, sharedTarget *testserver.Postgres
 	sharedBroker               *testserver.NATS
+	// wal2jsonSource is sharedSource, unless that version has no wal2json here.
+	wal2jsonSource *testserver.Postgres
 )
 
 func TestMain(m *testing.M) {
@@ -38,11 +41,26 @@ func runTests(m *testing.M) (err error) {
 	if err := testserver.BuildPrograms(binDir); err != nil {
 		return err
 	}
-	for _, server := range []**testserver.Postgres{&sharedSource, &sharedTarget} {
-		if *server, err = testserver.StartPostgres(quick(nil)); err != nil {
-			return err
+	start := func(server **testserver.Postgres, programs func() (string, error)) {
+		if options := quick(nil); err == nil {
+			options.Programs = programs
+			*server, err = testserver.StartPostgres(options)
 		}
-		defer (*server).Close()
+	}
+	defer func() {
+		for _, server := range slices.Compact([]*testserver.Postgres{sharedTarget, sharedSource, wal2jsonSource}) {
+			if server != nil {
+				server.Close()
+			}
+		}
+	}()
+	start(&sharedSource, testserver.PostgresBinDir)
+	start(&sharedTarget, testserver.NextBinDir)
+	if wal2jsonSource = sharedSource; err == nil && !sharedSource.HasWal2json() {
+		start(&wal2jsonSource, testserver.SystemBinDir)
+	}
+	if err != nil {
+		return err
 	}
 	if sharedBroker, err = testserver.StartNATS(testserver.NATSOptions{}); err != nil {
 		return err

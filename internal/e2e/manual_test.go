@@ -114,7 +114,6 @@ func TestRunbookFailover(t *testing.T) {
 	next.expect(saleIDs, "1 2 3")
 }
 
-// WALPIPE_TEST_UPGRADE_BIN names the programs of a later version to upgrade to; the default is the same version.
 func TestRunbookMajorUpgrade(t *testing.T) {
 	f := newWritableFleet(t, sales)
 	old, w := f.main.server, f.addWorker("w")
@@ -125,9 +124,6 @@ func TestRunbookMajorUpgrade(t *testing.T) {
 	f.main.exec("SELECT pg_drop_replication_slot('walpipe')")
 	w.db.exec("INSERT INTO sale VALUES (3, 0)")
 
-	if bin := os.Getenv("WALPIPE_TEST_UPGRADE_BIN"); bin != "" {
-		t.Setenv("WALPIPE_TEST_PGBIN", bin)
-	}
 	upgraded, err := old.Upgrade()
 	must(t, err)
 	t.Cleanup(upgraded.Close)

@@ -56,6 +56,11 @@ func PostgresBinDir() (string, error) {
 	if dir, err := binDirFrom("WALPIPE_TEST_PGBIN"); dir != "" || err != nil {
 		return dir, err
 	}
+	return SystemBinDir()
+}
+
+// SystemBinDir finds the machine's own server, which has wal2json where a build for another version may not.
+func SystemBinDir() (string, error) {
 	for major := 99; major >= 10; major-- {
 		if dir := fmt.Sprintf("/usr/lib/postgresql/%d/bin", major); holdsServer(dir) {
 			return dir, nil
@@ -72,12 +77,19 @@ func PostgresBinDir() (string, error) {
 	return "", ErrNoPostgres
 }
 
-// nextBinDir finds the version to upgrade to: $WALPIPE_TEST_PGBIN_NEXT, else the usual one.
-func nextBinDir() (string, error) {
+// NextBinDir finds the version to upgrade to, and to replicate to: $WALPIPE_TEST_PGBIN_NEXT, else the usual one.
+func NextBinDir() (string, error) {
 	if dir, err := binDirFrom("WALPIPE_TEST_PGBIN_NEXT"); dir != "" || err != nil {
 		return dir, err
 	}
 	return PostgresBinDir()
+}
+
+// HasWal2json reports whether the server can load that plugin.
+func (p *Postgres) HasWal2json() bool {
+	dir, _ := output(exec.Command(p.Bin("pg_config"), "--pkglibdir")) // without it, the file is not found
+	_, err := os.Stat(filepath.Join(dir, "wal2json.so"))
+	return err == nil
 }
 
 // binDirFrom returns "" if the variable is not set.

@@ -17,6 +17,8 @@ type PostgresOptions struct {
 	Settings   map[string]string // for postgresql.conf, unquoted
 	InitdbArgs []string          // follow the defaults, and so override them
 	HBA        string            // replaces pg_hba.conf
+	// Programs finds the version to run, if that is not PostgresBinDir's.
+	Programs func() (string, error)
 }
 
 // Postgres is a throwaway cluster that listens on loopback TCP alone.
@@ -30,7 +32,10 @@ type Postgres struct {
 
 // StartPostgres creates a cluster and returns once it accepts connections.
 func StartPostgres(opts PostgresOptions) (*Postgres, error) {
-	return startCluster(PostgresBinDir, func(p *Postgres) error { return p.initdb(opts) })
+	if opts.Programs == nil {
+		opts.Programs = PostgresBinDir
+	}
+	return startCluster(opts.Programs, func(p *Postgres) error { return p.initdb(opts) })
 }
 
 // DSN returns the superuser's URL for a database.
@@ -65,7 +70,7 @@ func (p *Postgres) Close() { p.discard(syscall.SIGQUIT) }
 
 // StartStandby starts a streaming hot standby. The server must trust postgres for replication.
 func (p *Postgres) StartStandby() (*Postgres, error) {
-	return startCluster(PostgresBinDir, func(standby *Postgres) error {
+	return startCluster(func() (string, error) { return p.install.binDir, nil }, func(standby *Postgres) error {
 		err := standby.run("pg_basebackup", "--dbname", p.DSN("postgres"), "--pgdata", standby.Dir,
 			"--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-password")
 		if err != nil {
@@ -81,7 +86,7 @@ func (p *Postgres) Upgrade() (*Postgres, error) {
 	if err := p.Stop("fast"); err != nil {
 		return nil, err
 	}
-	return startCluster(nextBinDir, func(next *Postgres) error {
+	return startCluster(NextBinDir, func(next *Postgres) error {
 		var options PostgresOptions
 		if next.Version() >= 18 && p.Version() < 18 {
 			options.InitdbArgs = []string{"--no-data-checksums"} // its default has changed, and both must agree

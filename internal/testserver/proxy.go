@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // A Proxy stands before a server on loopback, to count its traffic, or to cut, stall or slow it.
@@ -16,6 +17,7 @@ type Proxy struct {
 	listener           net.Listener
 	toServer, toClient atomic.Int64
 	relays             sync.WaitGroup
+	distance           atomic.Int64               // one way, in nanoseconds
 	impairment         atomic.Pointer[impairment] // nil on a sound link
 
 	mu    sync.Mutex
@@ -118,6 +120,10 @@ func (p *Proxy) release(conn net.Conn) {
 
 // forward copies until either side fails, which the other then sees as a hang-up.
 func (p *Proxy) forward(dst, src net.Conn, count *atomic.Int64) {
-	_, _ = io.Copy(dst, linkReader{p, src, count})
+	if oneWay := time.Duration(p.distance.Load()); oneWay > 0 {
+		copyLate(dst, linkReader{p, src, count}, oneWay)
+	} else {
+		_, _ = io.Copy(dst, linkReader{p, src, count})
+	}
 	dst.Close()
 }

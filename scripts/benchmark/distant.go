@@ -40,7 +40,7 @@ func applyFromAfar(members int) func(*trial) error {
 			return err
 		}
 		t.cleanups = append(t.cleanups, proxy.Close)
-		// DISTANCE
+		proxy.SetRoundTrip(roundTrip)
 		capture, err := t.pgcapture(trialSlot, "--until", "now")
 		if err := cmp.Or(err, t.startBroker(), t.resetTarget(t.Context, target, true)); err != nil {
 			return err
