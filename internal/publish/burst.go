@@ -15,11 +15,13 @@ import (
 	"github.com/walpipe/walpipe/internal/broker"
 )
 
+// burstBytes keeps the broker busy between two answers, and is far below what it queues.
+const burstBytes = 4 << 20
+
 // sendEvents returns once the stream ends with the events.
 func (p *eventPublisher) sendEvents(ctx context.Context, events []event) (err error) {
-	const burstBytes = 4 << 20 // far below what the broker queues
 	for from, size, i := 0, 0, 0; i < len(events) && err == nil; i++ {
-		if size += len(events[i].body); size > burstBytes || i == len(events)-1 {
+		if size += len(events[i].body); size > 2*burstBytes || i == len(events)-1 {
 			from, size, err = i+1, 0, p.sendBurst(ctx, events[from:i+1])
 		}
 	}

@@ -75,7 +75,7 @@ func (r *run) feed(ctx context.Context) (err error) {
 	}
 	p := r.newPublisher("", &r.tally)
 	if r.Events {
-		return pipe.Feed(ctx, r.Input, broker.MaxText, &eventPublisher{publisher: p})
+		return pipe.Feed(ctx, r.Input, burstBytes, &eventPublisher{publisher: p})
 	}
 	return pipe.Feed(ctx, r.Input, broker.MaxText, p)
 }
