@@ -36,23 +36,15 @@ func Receive(ctx context.Context, from Broker, stream string, after Cursor, hand
 			return fmt.Errorf("read the cursor: %w", err)
 		}
 	}
-	reader, writer, err := os.Pipe()
-	if err != nil {
-		return err
-	}
 	reading, stop := context.WithCancel(ctx)
-	ended := make(chan error, 1)
-	go func() {
-		defer writer.Close()
-		ended <- subscribe.Run(reading, subscribe.Config{Flags: from, Stream: stream}, writer)
-	}()
-	err = pipe.Feed(ctx, pipe.Input{Stdin: reader, MaxLine: format.DefaultMaxLine}, 1<<20, r)
-	stop()
-	_ = reader.Close()
-	if sourceErr := <-ended; r.failed == nil && ctx.Err() == nil {
-		err = cmp.Or(sourceErr, err)
-	}
-	return withHint(cmp.Or(r.failed, ctx.Err(), err))
+	defer stop()
+	sourceErr, err := pipe.Join(func(out *os.File) error {
+		return subscribe.Run(reading, subscribe.Config{Flags: from, Stream: stream}, out)
+	}, func(in *os.File) error {
+		defer stop()
+		return pipe.Feed(ctx, pipe.Input{Stdin: in}, 1<<20, r)
+	})
+	return withHint(cmp.Or(r.failed, ctx.Err(), sourceErr, err))
 }
 
 // receiver is a pipe.Sink that keeps only events.

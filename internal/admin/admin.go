@@ -116,7 +116,8 @@ func (r *resync) Run(ctx context.Context, root *Commands) error {
 }
 
 type cleanup struct {
-	Slot string `placeholder:"NAME" help:"Slot to drop, with its unread changes. Default: walpipe's only slot, if it has none."`
+	// A pipeline's own variable must not name the slot to destroy.
+	Slot string `env:"WALPIPE_CLEANUP_SLOT" placeholder:"NAME" help:"Slot to drop, with its unread changes. Default: walpipe's only slot, if it has none."`
 }
 
 func (c *cleanup) Run(ctx context.Context, root *Commands) error {

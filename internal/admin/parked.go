@@ -13,7 +13,6 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/apply"
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/fleet"
@@ -95,18 +94,10 @@ type retryParked struct {
 
 func (r *retryParked) Run(ctx context.Context, root *Commands) error {
 	return root.each(ctx, r.IDs, func(conn *pgx.Conn, id int64) error {
-		reader, writer, err := os.Pipe()
-		if err != nil {
-			return err
-		}
-		shown := make(chan error, 1)
-		go func() {
-			defer writer.Close()
-			shown <- parked.Show(ctx, conn, id, writer)
-		}()
-		err = apply.Run(ctx, apply.Config{Target: root.DB, BatchBytes: 8 << 20, Unpark: id, Input: pipe.Input{Stdin: reader, MaxLine: format.DefaultMaxLine}})
-		_ = reader.Close()
-		if err := cmp.Or(err, <-shown); err != nil {
+		showErr, err := pipe.Join(func(out *os.File) error { return parked.Show(ctx, conn, id, out) }, func(in *os.File) error {
+			return apply.Run(ctx, apply.Config{Target: root.DB, BatchBytes: 8 << 20, Unpark: id, Input: pipe.Input{Stdin: in}})
+		})
+		if err := cmp.Or(err, showErr); err != nil {
 			return fault.Fixf("it is still parked", "transaction %d: %s", id, strings.TrimPrefix(err.Error(), "standard input, "))
 		}
 		fmt.Println("applied", id)

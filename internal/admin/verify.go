@@ -98,17 +98,3 @@ func printResults(results []verify.Result) error {
 	}
 	return nil
 }
-
-type retire struct {
-	Node string `arg:"" help:"The worker's name."`
-}
-
-func (r *retire) Run(ctx context.Context, root *Commands) error {
-	return root.onMain(ctx, func(conn *pgx.Conn) error {
-		found, err := store.Retire(ctx, conn, r.Node)
-		if err == nil && !found {
-			err = fault.Fixf("`schemactl status` lists the workers", "main has not heard of a worker %q", r.Node)
-		}
-		return printSummary("retired "+r.Node, err)
-	})
-}

@@ -2,7 +2,6 @@ package apply
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"log/slog"
 	"math"
@@ -99,39 +98,6 @@ func (a *applier) judgeWorker(tx *targetTransaction, stamp format.Stamp) verdict
 		return park
 	}
 	return take
-}
-
-// answer sends the receipts, ahead of the rows that they are for.
-func (ws *workers) answer(ctx context.Context, conn *pgx.Conn) error {
-	var queries pgx.Batch
-	for _, state := range ws.states {
-		if state.receipt != nil {
-			store.QueueCommand(&queries, *state.receipt)
-		}
-	}
-	if queries.Len() == 0 {
-		return nil
-	}
-	return conn.SendBatch(ctx, &queries).Close()
-}
-
-// save queues the statements that record what was taken.
-func (ws *workers) save(queries *pgx.Batch) {
-	var origins, batches []string
-	var positions []int64
-	for key := range ws.advanced {
-		origins, batches, positions = append(origins, key.origin), append(batches, key.batch), append(positions, int64(ws.taken[key]))
-	}
-	queries.Queue(`INSERT INTO walpipe.taken (origin, batch, position) SELECT * FROM unnest($1::text[], $2::text[], $3::int8[])
-		ON CONFLICT (origin, batch) DO UPDATE SET position = excluded.position`, origins, batches, positions)
-	for origin, state := range ws.states {
-		queries.Queue(`INSERT INTO walpipe.worker AS w (origin, gap, fork, last_parked) VALUES ($1, nullif($2, ''), nullif($3, ''), $4)
-			ON CONFLICT (origin) DO UPDATE SET heard_at = excluded.heard_at, retired = false, last_parked = excluded.last_parked, fork = coalesce(excluded.fork, w.fork),
-			gap = CASE WHEN $5 THEN excluded.gap ELSE coalesce(excluded.gap, w.gap) END`, origin, state.gap, state.fork, int64(state.lastParked), state.receipt != nil)
-	}
-	for _, r := range ws.reports {
-		queries.Queue(r.sql, r.origin, r.content)
-	}
 }
 
 // logSuspensions speaks once for each, until the worker moves again.

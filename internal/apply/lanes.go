@@ -46,7 +46,7 @@ func newLanes(stamp *format.Stamp) (origins []string) {
 }
 
 // joinLanes keeps a transaction behind the lanes that it waits for, and moves on those whose rows it has.
-func (tx *targetTransaction) joinLanes(stamp *format.Stamp) error {
+func (tx *targetTransaction) joinLanes(stamp *format.Stamp, acceptFilter bool) error {
 	for _, w := range stamp.Waits() {
 		held, known := tx.ledger.Of(w.Origin)
 		// In one stream, what a lane had before came first, unless the reader began after it.
@@ -58,7 +58,7 @@ func (tx *targetTransaction) joinLanes(stamp *format.Stamp) error {
 	for lane := range strings.FieldsSeq(stamp.Carries) {
 		origin := format.LaneOrigin(stamp.Origin, lane)
 		held, known := tx.ledger[origin]
-		if known && (held.Filter != stamp.Filter || held.Position >= stamp.Position) {
+		if known && (held.Filter != stamp.Filter && !acceptFilter || held.Position >= stamp.Position) {
 			return fault.Fixf("give the readers of all streams the same --table, --exclude and --from; or give each --alone, and --exclude the others' tables",
 				"position %s of %s has the rows of %s too, whose reader has another filter, or began later", stamp.Position, stamp.Origin, origin)
 		}

@@ -22,7 +22,11 @@ func (a *applier) checkPartitions(ctx context.Context, transactions []pipe.Trans
 		if t.Stamp.By == "" || a.open.verdicts[i] != take {
 			continue
 		}
-		for _, c := range a.batch.changes[t.From:t.To] {
+		changes, err := a.routedHere(ctx, a.batch.changes[t.From:t.To])
+		if err != nil {
+			return err
+		}
+		for _, c := range changes {
 			if p := (partitioning{c.shape.name, t.Stamp.By}); !a.partitionsFit[p] {
 				if err := a.checkUniqueIndexes(ctx, p); err != nil {
 					return err

@@ -61,7 +61,7 @@ func Run(ctx context.Context, config Config) error {
 	if os.Getenv("GOMEMLIMIT") == "" { // or garbage may grow as large as the batches
 		debug.SetMemoryLimit(32<<20 + 7*int64(config.BatchBytes))
 	}
-	config.Until, config.Reach = config.UntilPosition, reach(ctx, target)
+	config.Until, config.IgnorePositions, config.Reach = config.UntilPosition, config.NoPosition, reach(ctx, target)
 	defer a.disconnect()
 	defer a.tally.Log()
 	if err := pipe.Feed(ctx, config.Input, config.BatchBytes, a); err != nil || ctx.Err() != nil {

@@ -82,6 +82,7 @@ func (a *applier) begin(ctx context.Context, transactions []pipe.Transaction) (*
 	case tx.cause != "" && len(transactions) > 1:
 		return nil, errNotAlone
 	}
+	tx.workers.noteRewritten(a.batch, transactions, tx.verdicts)
 	return tx, tx.workers.answer(ctx, a.conn)
 }
 
@@ -103,7 +104,7 @@ func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, err
 			a.forgetTables()
 		}
 		_, expected := tx.ledger.Of(stamp.Origin)
-		if taken, err := tx.ledger.Admit(stamp); !taken && stamp.In != "" {
+		if taken, err := tx.ledger.Admit(stamp); !taken && stamp.In != "" && held.Position == stamp.Position {
 			return carried, err
 		} else if !taken {
 			return alreadyHeld, err
@@ -114,7 +115,7 @@ func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, err
 			return 0, fault.Fixf("put natssub's --table and --exclude back; or give the tables that it now lets through "+
 				"their missing rows, and run once with --accept-filter", "the table filter on %s has changed since %s", stamp.Origin, held.Position)
 		}
-		if err := tx.joinLanes(&stamp); err != nil {
+		if err := tx.joinLanes(&stamp, a.config.AcceptFilter); err != nil {
 			return 0, err
 		}
 		stamp.Layout = cmp.Or(stamp.Layout, held.Layout)

@@ -22,7 +22,7 @@ import (
 
 // Flags say how to reach the broker.
 type Flags struct {
-	NATS      string `name:"nats" placeholder:"URL" help:"Broker, or several separated by commas (default nats://127.0.0.1:4222)."`
+	NATS      string `name:"nats" placeholder:"URL" help:"Broker, or several separated by commas. Without it, stages use nats://127.0.0.1:4222 and schemactl uses none."`
 	NATSCreds string `name:"nats-creds" placeholder:"FILE" help:"Credentials file."`
 	NATSNkey  string `name:"nats-nkey" placeholder:"FILE" help:"File with an nkey seed."`
 	NATSToken string `name:"nats-token" placeholder:"TOKEN" help:"Token. Prefer the variable: arguments show in ps."`

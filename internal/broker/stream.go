@@ -11,7 +11,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/walpipe/walpipe/internal/cli"
 	"github.com/walpipe/walpipe/internal/fault"
 )
 
@@ -51,9 +50,9 @@ func (s *Stream) SubjectOf(origin string) string {
 
 // Retention is what a stream keeps. A zero field leaves an existing stream as it is.
 type Retention struct {
-	MaxAge   cli.Duration `placeholder:"AGE" help:"How long the stream keeps messages, such as 36h or 30d (default 14d for a new stream)."`
-	MaxBytes int64        `placeholder:"BYTES" help:"Most that the stream keeps; the oldest messages go first (default: no limit)."`
-	Replicas int          `placeholder:"N" help:"How many brokers keep a copy (default 1 for a new stream)."`
+	MaxAge   time.Duration `placeholder:"AGE" help:"How long the stream keeps messages, such as 36h or 30d (default 14d for a new stream)."`
+	MaxBytes int64         `placeholder:"BYTES" help:"Most that the stream keeps; the oldest messages go first (default: no limit)."`
+	Replicas int           `placeholder:"N" help:"How many brokers keep a copy (default 1 for a new stream)."`
 }
 
 // Stored is a message in the stream. Its Sequence is 0 if there is none.

@@ -46,7 +46,7 @@ func (s *Stage) start() error {
 // command, and exits. The first signal cancels Run's context; the second quits.
 func Main[Flags any](name, description string, flags *Flags) {
 	var common commonFlags
-	parser := kong.Must(flags, kong.Name(name), kong.Description(description), kong.Embed(&common),
+	parser := kong.Must(flags, kong.Name(name), kong.Description(description), kong.Embed(&common), durationsTakeDays,
 		kong.DefaultEnvars("WALPIPE"), kong.Vars{"version": name + " " + programVersion()},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}))
 	command, err := parser.Parse(os.Args[1:])
@@ -87,7 +87,7 @@ func run(name string, command *kong.Context, common commonFlags) error {
 	command.BindTo(ctx, (*context.Context)(nil))
 	err := command.Run()
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		return fault.Restart(errors.New("stopped by a signal before the work was done"))
+		return fault.RestartAfter(errors.New("stopped by a signal before the work was done"), "nothing is lost; run it again")
 	}
 	return err
 }

@@ -27,7 +27,7 @@ import (
 
 func TestStagesStartInAnyOrderAndOutliveTheirServers(t *testing.T) {
 	t.Parallel()
-	source, target, server := startPostgres(t, quick(nil)), startPostgres(t, quick(nil)), startBroker(t, "")
+	source, target, server := ownPostgres(t), ownPostgres(t), startBroker(t, "")
 	s := newShellOn(t, source, target, "CREATE TABLE sale (id int, amount int)").with("WALPIPE_NATS="+server.URL, "WALPIPE_KEYLESS=full")
 	server.Stop()
 	sub, apply := s.pipeline("natssub", "pgapply")

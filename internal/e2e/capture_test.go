@@ -86,7 +86,7 @@ func TestGivenPublicationIsUsedAsItIs(t *testing.T) {
 	// Changes from while it was away must not be skipped, as PostgreSQL 18 would with a warning.
 	s.source.exec(`ALTER PUBLICATION "It's ""mine"", too" RENAME TO away`, "INSERT INTO sale VALUES (3, 0)", `ALTER PUBLICATION away RENAME TO "It's ""mine"", too"`)
 	s.fail("pgcapture --until now --catch-up always > lines", 1, "publication", "hint:")
-	s.expect("schemactl cleanup", "dropped slot "+s.slot)
+	s.expect("schemactl cleanup --slot "+s.slot, "dropped slot "+s.slot)
 	s.source.expect("SELECT count(*) FROM pg_publication", "1")
 }
 
@@ -96,14 +96,14 @@ func TestCleanupDropsOnlyWhatWalpipeMade(t *testing.T) {
 	s.source.exec("CREATE PUBLICATION theirs", "SELECT pg_create_logical_replication_slot('"+s.slot+"_theirs', 'pgoutput')")
 	running := s.start("pgcapture")
 	running.awaitLog("following")
-	s.fail("schemactl cleanup", 1, "in use")
+	s.fail("schemactl cleanup --slot "+s.slot, 1, "in use")
 	s.fail("pgcapture", 75, "is busy")
 	running.signal(syscall.SIGTERM)
 	running.expect(0)
 	s.sell(1)
-	s.with("WALPIPE_SLOT=").fail("schemactl cleanup", 1, "holds changes", "--slot")
+	s.fail("schemactl cleanup", 1, "holds changes", "--slot")
 	s.run("pgcapture --until now > lines")
-	s.with("WALPIPE_SLOT=").run("schemactl cleanup")
+	s.run("schemactl cleanup")
 	s.source.expect(leftovers, "2")
 }
 
@@ -137,7 +137,7 @@ func TestChecksSayTheFix(t *testing.T) {
 
 func TestStandby(t *testing.T) {
 	t.Parallel()
-	primary := startPostgres(t, quick(nil))
+	primary := ownPostgres(t)
 	s := newShellOn(t, primary, sharedTarget, sales)
 	s.source.exec("CREATE PUBLICATION p FOR TABLE sale")
 	standby, err := primary.StartStandby()
@@ -281,5 +281,5 @@ func TestSlotIsBusyDuringItsSnapshot(t *testing.T) {
 	s := newShell(t, sales, "INSERT INTO sale SELECT generate_series(1, 50000)")
 	s.spawn("pgcapture --snapshot | (head -n 2; sleep 600)", nil, nil)
 	s.source.await("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'COPY%'", "1")
-	s.fail("schemactl cleanup", 1, "in use")
+	s.fail("schemactl cleanup --slot "+s.slot, 1, "in use")
 }

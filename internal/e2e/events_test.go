@@ -60,7 +60,7 @@ func TestStockClientReadsPlainEvents(t *testing.T) {
 func TestTransactionThatWasPublishedInPartGoesOnWhereItStopped(t *testing.T) {
 	t.Parallel()
 	s := newShell(t, "CREATE TABLE sale (id int, amount int)")
-	const rows = 30000
+	const rows = 60000
 	var inserts strings.Builder
 	for id := range rows {
 		inserts.WriteString(insertLine(fmt.Sprint(id), "0"))

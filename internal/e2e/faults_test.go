@@ -12,7 +12,7 @@ import (
 // The slot is valid when pgcapture connects, and lost by the time that it has read the backlog.
 func TestSlotInvalidatedDuringCatchUpIsNamed(t *testing.T) {
 	t.Parallel()
-	s := newShellOn(t, startPostgres(t, quick(nil)), sharedTarget, sales)
+	s := newShellOn(t, ownPostgres(t), sharedTarget, sales)
 	s.run(createSlot)
 	s.source.exec("INSERT INTO sale SELECT g, g FROM generate_series(1, 50000) g")
 	reader, writer, err := os.Pipe()

@@ -24,7 +24,7 @@ const everyTable = "tables:\n  - match: '*'\n    keyless: full\n"
 
 func newFleet(t *testing.T, topology string, schema ...string) *fleet {
 	t.Helper()
-	s := newShellOn(t, startPostgres(t, quick(nil)), sharedTarget).with("WALPIPE_SLOT=walpipe")
+	s := newShellOn(t, ownPostgres(t), sharedTarget).with("WALPIPE_SLOT=walpipe")
 	s.slot = "walpipe"
 	s.source.exec(schema...)
 	f := &fleet{shell: s, main: s.source}

@@ -40,7 +40,7 @@ func TestReconcileRoutesAddsAndRemoves(t *testing.T) {
 	plan := lines("change audit.log: written by main, sent to every node", "add public.note: written by main, sent to every node",
 		"remove public.sale: it is no longer replicated, and workers keep the rows that they have",
 		"send the existing rows of audit.log", "send the existing rows of public.note")
-	f.expect("schemactl reconcile --dry-run topology.yaml", "would "+strings.ReplaceAll(plan, "\n", "\nwould "))
+	f.expect("WALPIPE_NATS= schemactl reconcile --dry-run topology.yaml", "would "+strings.ReplaceAll(plan, "\n", "\nwould "))
 	f.expect("schemactl reconcile topology.yaml", plan)
 	f.sell(2)
 	f.sendDown(shop, warehouse)

@@ -17,8 +17,8 @@ import (
 	"github.com/walpipe/walpipe/internal/testserver"
 )
 
-// Not parallel, since the time is part of the promise.
 func TestFrozenMemberIsReplacedAndDoesNoHarmWhenItWakes(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, audit).with("WALPIPE_KEYLESS=full")
 	s.writeLanes("{match: audit, partitions: 4, key: id}")
 	s.target.exec(`CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NEW; END';
@@ -28,6 +28,7 @@ func TestFrozenMemberIsReplacedAndDoesNoHarmWhenItWakes(t *testing.T) {
 	write := func() { s.source.exec("INSERT INTO audit SELECT g, 0 FROM generate_series(1, 40) g") }
 	write()
 	survivor := supervise(s, "natssub --group g", "pgapply")
+	survivor.jobs[0].awaitLog("members=1 share=5")
 	gate := s.target.connect()
 	for _, fault := range []struct {
 		signal syscall.Signal
@@ -80,6 +81,22 @@ func TestStandbyTakesOverAStreamWithoutPartitions(t *testing.T) {
 	active.jobs[1].signal(syscall.SIGKILL)
 	s.sell(2)
 	s.target.await(saleIDs, "1 2")
+
+	// Its link to the database goes dead, with no word to either end.
+	proxy, err := testserver.StartProxy(s.target.server.Port)
+	must(t, err)
+	defer proxy.Close()
+	cutOff := supervise(s.with("WALPIPE_TARGET="+proxy.Route(s.target.dsn)), "natssub --group other", "pgapply")
+	cutOff.jobs[0].awaitLog("members=1 share=1")
+	standby.jobs[0].signal(syscall.SIGTERM)
+	standby.jobs[1].status()
+	supervise(s, "natssub --group other", "pgapply").jobs[0].awaitLog("members=2 share=0")
+	proxy.BlackHole()
+	s.sell(3)
+	s.target.await(saleIDs, "1 2 3")
+	if strings.Contains(cutOff.jobs[1].stderr.String(), "trying again") {
+		t.Fatal("the member noticed its dead link, so this shows nothing")
+	}
 	s.fail("natssub --group g > file", 1, "a group needs sinks")
 }
 

@@ -24,6 +24,8 @@ var (
 	sharedBroker               *testserver.NATS
 	// wal2jsonSource is sharedSource, unless that version has no wal2json here.
 	wal2jsonSource *testserver.Postgres
+	// pristine is stopped, for copies to be made of it.
+	pristine *testserver.Postgres
 )
 
 func TestMain(m *testing.M) {
@@ -48,12 +50,15 @@ func runTests(m *testing.M) (err error) {
 		}
 	}
 	defer func() {
-		for _, server := range slices.Compact([]*testserver.Postgres{sharedTarget, sharedSource, wal2jsonSource}) {
+		for _, server := range slices.Compact([]*testserver.Postgres{pristine, sharedTarget, sharedSource, wal2jsonSource}) {
 			if server != nil {
 				server.Close()
 			}
 		}
 	}()
+	if start(&pristine, testserver.PostgresBinDir); err == nil {
+		err = pristine.Stop("fast")
+	}
 	start(&sharedSource, testserver.PostgresBinDir)
 	start(&sharedTarget, testserver.NextBinDir)
 	if wal2jsonSource = sharedSource; err == nil && !sharedSource.HasWal2json() {
@@ -84,6 +89,15 @@ func quick(settings map[string]string) testserver.PostgresOptions {
 func startPostgres(t *testing.T, options testserver.PostgresOptions) *testserver.Postgres {
 	t.Helper()
 	server, err := testserver.StartPostgres(options)
+	must(t, err)
+	t.Cleanup(server.Close)
+	return server
+}
+
+// ownPostgres is a server that the test may stop, or give a main's slot.
+func ownPostgres(t *testing.T) *testserver.Postgres {
+	t.Helper()
+	server, err := pristine.Copy()
 	must(t, err)
 	t.Cleanup(server.Close)
 	return server

@@ -83,7 +83,7 @@ func (j *job) peakMiB() int {
 
 func TestHugeTransactionAndHugeValue(t *testing.T) {
 	source := startPostgres(t, quick(map[string]string{"max_wal_size": "4GB"}))
-	s := newShellOn(t, source, startPostgres(t, quick(nil)), sales, "CREATE TABLE blob (v text)").with("WALPIPE_NATS=" + startBroker(t, "").URL)
+	s := newShellOn(t, source, ownPostgres(t), sales, "CREATE TABLE blob (v text)").with("WALPIPE_NATS=" + startBroker(t, "").URL)
 	s.run("pgcapture --keyless inserts --until now")
 	s.source.exec("INSERT INTO sale SELECT g, g FROM generate_series(1, 5000000) g")
 	capture, pub := s.pipeline("pgcapture", "natspub")

@@ -134,7 +134,7 @@ func TestLanesChangeOnlyOnceTheFormerAreSafeAndAFailedChangeIsTakenBack(t *testi
 	s.writeLanes(auditApart)
 	s.write("next", stamped(s.slot+"@"+s.source.value("SELECT system_identifier FROM pg_control_system()"), 1, ""))
 	waiting := s.start(withLanes + " next")
-	waiting.awaitLog("once the broker has held")
+	waiting.awaitLog("once the broker has held the record")
 	waiting.stopLoad()
 	s.sell(2)
 	s.fail("pgcapture --until now | "+withLanes+" --hold 0s", 1, "Permissions Violation")
@@ -157,4 +157,38 @@ func TestReaderFollowsAMirror(t *testing.T) {
 	_, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "O" + s.stream})
 	must(t, err)
 	s.fail("natssub --until now --stream O"+s.stream, 1, "lacks the subject")
+}
+
+func TestLaneWaitsForAReceiptThatHasNoRowInIt(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, sales, "INSERT INTO sale VALUES (1, 0)")
+	f.writeLanes("{match: sale, stream: $A}")
+	w := f.addWorker("shop")
+	f.main.exec("DELETE FROM sale")
+	w.db.exec("DELETE FROM sale")
+	f.sendUp(w)
+	f.main.exec("INSERT INTO sale VALUES (1, 7)")
+	f.run("pgcapture --until now | " + withLanes + "; natssub --until now > down; natssub --until now" + auditStream + " > sales")
+	w.fail("pgapply sales", 75, "must wait until")
+	w.run("pgapply down; pgapply sales")
+	w.db.expect("SELECT amount FROM sale", "7")
+	w.fail("psql -q '"+f.main.dsn+"' -c 'INSERT INTO price VALUES (1)'; pgcapture --source '"+f.main.dsn+"' --until now | "+withLanes+
+		"; natssub --until now --alone | pgapply", 1, "filter")
+}
+
+func TestLargeBarrierOutlastsARestartOfTheBroker(t *testing.T) {
+	t.Parallel()
+	server := startBroker(t, "")
+	f := newFleet(t, everyTable, sales, audit)
+	f.shell = f.with("WALPIPE_NATS=" + server.URL)
+	w := f.addWorker("shop")
+	f.auditAndSplit(1, auditApart)
+	f.migrate("INSERT INTO sale SELECT g, g FROM generate_series(1, 30000) g")
+	f.auditAndSplit(2, auditApart)
+	sub, _ := w.pipeline("natssub", "pgapply")
+	sub.awaitLog("waiting until the database has applied another lane")
+	server.Kill()
+	must(t, server.Start())
+	w.pipeline("natssub"+auditStream, "pgapply")
+	w.db.awaitSameAs(f.main)
 }

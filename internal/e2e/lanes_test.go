@@ -165,6 +165,7 @@ func TestLanesChangeOnALiveFleet(t *testing.T) {
 		}
 	}
 	readers(live)
+	f.main.exec("INSERT INTO audit VALUES (0, 0)")
 	load := f.startSaleLoad(200)
 	f.run("pgcapture --until now | natspub")
 	for _, rules := range [][]string{{salesInFour}, {"{match: sale, partitions: 3, key: id}", auditApart}, {"{match: sale, stream: $A}"}, {salesInFour}, {}} {

@@ -20,7 +20,7 @@ func codeOf(t *testing.T, page, language string) (blocks []string) {
 
 func TestTutorialRunsAsWritten(t *testing.T) {
 	t.Parallel()
-	server := startPostgres(t, quick(nil))
+	server := ownPostgres(t)
 	s := newShellOn(t, server, sharedTarget).with("PGHOST=127.0.0.1", "PGUSER=postgres", fmt.Sprint("PGPORT=", server.Port),
 		"WALPIPE_NATS="+startBroker(t, "").URL, "WALPIPE_SLOT=walpipe", "WALPIPE_STREAM=DOWN")
 	out := s.run(strings.Join(codeOf(t, "tutorial.md", "sh"), ""))
@@ -33,7 +33,7 @@ func TestTutorialRunsAsWritten(t *testing.T) {
 
 func TestCookbookRunsAsWritten(t *testing.T) {
 	t.Parallel()
-	s := newShellOn(t, startPostgres(t, quick(nil)), sharedTarget, "CREATE TABLE sale (id int PRIMARY KEY, amount int, email text)").
+	s := newShellOn(t, ownPostgres(t), sharedTarget, "CREATE TABLE sale (id int PRIMARY KEY, amount int, email text)").
 		with("WALPIPE_SLOT=", "WALPIPE_NATS="+startBroker(t, "").URL)
 	s.target.exec("CREATE TABLE sale_copy (LIKE sale)")
 	var recipes []string

@@ -50,7 +50,7 @@ func TestRecreatedSlotIsAGap(t *testing.T) {
 	s := newShell(t, sales)
 	s.run(createSlot)
 	s.sell(1)
-	s.run("pgcapture --until now | tee first | pgapply; natspub first; schemactl cleanup")
+	s.run("pgcapture --until now | tee first | pgapply; natspub first; schemactl cleanup --slot " + s.slot)
 	s.sell(2)
 	s.run(createSlot)
 	s.sell(3)
@@ -155,7 +155,7 @@ func TestChangedFilterDoesNotPassUnnoticed(t *testing.T) {
 
 func TestFailoverThatLostCommitsIsAFork(t *testing.T) {
 	t.Parallel()
-	primary := startPostgres(t, quick(nil))
+	primary := ownPostgres(t)
 	s := newShellOn(t, primary, sharedTarget, sales)
 	s.run(createSlot)
 	s.sell(1)
@@ -202,4 +202,14 @@ func TestWrapperThatHoldsThePipeDelaysNothing(t *testing.T) {
 	s.sell(1)
 	s.run("timeout 50 pgcapture --until now | natspub; timeout 50 natssub --until now | pgapply")
 	s.target.expect(saleIDs, "1")
+}
+
+func TestInterruptedInputWithoutPositionsSaysWhereItStopped(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales)
+	s.write("lines", insertLine("1", "0")+insertLine("2", "0"))
+	_, apply := s.pipeline("tail -f lines", "pgapply")
+	s.target.await(saleIDs, "1 2")
+	apply.signal(syscall.SIGINT)
+	apply.expect(1, "after standard input, line 2", "go on from the next line")
 }

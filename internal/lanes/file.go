@@ -114,8 +114,10 @@ func (r *reader) rule(entry *yaml.Node) *Rule {
 
 func (r *reader) retention(entry *yaml.Node, fields map[string]*yaml.Node, stream string) {
 	given := broker.Retention{MaxBytes: r.number(fields["max_bytes"], 1<<62), Replicas: int(r.number(fields["replicas"], 5))}
-	if age := fields["max_age"]; age != nil && (given.MaxAge.UnmarshalText([]byte(age.Value)) != nil || given.MaxAge <= cli.Duration(0)) {
-		r.Fail(age, fmt.Sprintf("%.60q is not an age such as 36h or 30d", age.Value))
+	if age := fields["max_age"]; age != nil {
+		if given.MaxAge, _ = cli.ParseDuration(age.Value); given.MaxAge <= 0 {
+			r.Fail(age, fmt.Sprintf("%.60q is not an age such as 36h or 30d", age.Value))
+		}
 	}
 	switch before := r.plan.Retention[stream]; {
 	case given == broker.Retention{} || given == before:

@@ -1,10 +1,10 @@
 package lanes
 
 import (
-	"bytes"
-	"hash/crc32"
 	"log/slog"
 	"slices"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/pattern"
@@ -14,6 +14,8 @@ import (
 type Place struct {
 	Lane  int
 	Reach Reach
+	// Rules, on a receipt, are those whose lanes it concerns even if they have no rows.
+	Rules []*Rule
 }
 
 // Reach is how many lanes must agree on the order of a line's transaction.
@@ -48,27 +50,18 @@ func (s *Sorter) Sort(line *format.Line) Place {
 	if line.Action == format.Message {
 		return Place{}
 	}
-	if line.Schema == "walpipe" {
-		if kind := find(line.Columns, "kind"); line.Table == "command" && kind != nil && string(kind.Value) == "receipt" {
-			return Place{Reach: Touched}
-		}
-		return Place{Reach: All}
+	if line.Schema == format.OwnSchema {
+		return s.sortOwn(line)
 	}
 	name := pattern.Name{Schema: line.Schema, Table: line.Table}
-	rule, known := s.rules[name]
-	if !known {
-		if at := slices.IndexFunc(s.plan.Rules, func(r *Rule) bool { return r.match.Match(name) }); at >= 0 {
-			rule = s.plan.Rules[at]
-		}
-		s.rules[name] = rule
-	}
+	rule := s.ruleOf(name)
 	switch {
 	case rule == nil:
 		return Place{}
 	case rule.Partitions == 1:
 		return Place{Lane: rule.First}
 	case line.Action == format.Truncate:
-		return Place{rule.First, Partitions}
+		return Place{Lane: rule.First, Reach: Partitions}
 	}
 	before, after := line.Identity, line.Columns
 	if line.Action == format.Insert {
@@ -81,47 +74,33 @@ func (s *Sorter) Sort(line *format.Line) Place {
 			"table", name.String(), "key", rule.Key)
 	}
 	if to, _ := rule.partition(after, before); !found || to != from {
-		return Place{rule.First, Partitions}
+		return Place{Lane: rule.First, Reach: Partitions}
 	}
 	return Place{Lane: rule.First + from}
 }
 
-// The hash decides which subject has a key's earlier changes, so it is part of the stored format.
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// partition takes from unchanged the columns that row leaves out.
-func (r *Rule) partition(row, unchanged []format.Column) (partition int, found bool) {
-	var sum uint32
-	for _, name := range r.Key {
-		column := find(row, name)
-		if column == nil {
-			column = find(unchanged, name)
-		}
-		if column == nil {
-			return 0, false
-		}
-		sum = crc32.Update(sum, castagnoli, plainSpelling(column.Value))
+func (s *Sorter) sortOwn(line *format.Line) Place {
+	var receipt format.ReceiptReach
+	kind, body := find(line.Columns, "kind"), find(line.Columns, "body")
+	if line.Table != format.CommandTable || kind == nil || string(kind.Value) != format.ReceiptKind || body == nil || json.Unmarshal(body.Value, &receipt) != nil {
+		return Place{Reach: All}
 	}
-	// A CRC is linear, which would give regular keys regular partitions.
-	return int(uint64(sum*0x9E3779B1) * uint64(r.Partitions) >> 32), true
+	place := Place{Reach: Touched}
+	for _, name := range receipt.Rewritten {
+		if rule := s.ruleOf(pattern.Name(name)); rule != nil {
+			place.Rules = append(place.Rules, rule)
+		}
+	}
+	return place
 }
 
-// plainSpelling keeps together the values that a key takes for equal: 1.50 and 1.5, padded text, and citext in either case.
-func plainSpelling(value []byte) []byte {
-	if value = bytes.TrimRight(value, " "); bytes.IndexByte(value, '.') >= 0 {
-		value = bytes.TrimSuffix(bytes.TrimRight(value, "0"), []byte{'.'})
-	}
-	if slices.ContainsFunc(value, func(c byte) bool { return 'A' <= c && c <= 'Z' || c >= 0x80 }) {
-		return bytes.ToLower(value)
-	}
-	return value
-}
-
-func find(row []format.Column, name string) *format.Column {
-	for i := range row {
-		if row[i].Name == name {
-			return &row[i]
+func (s *Sorter) ruleOf(name pattern.Name) *Rule {
+	rule, known := s.rules[name]
+	if !known {
+		if at := slices.IndexFunc(s.plan.Rules, func(r *Rule) bool { return r.match.Match(name) }); at >= 0 {
+			rule = s.plan.Rules[at]
 		}
+		s.rules[name] = rule
 	}
-	return nil
+	return rule
 }

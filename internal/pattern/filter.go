@@ -5,6 +5,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/walpipe/walpipe/internal/fault"
 )
 
 // Filter takes the tables that match Include, or all if it is empty, less those that match Exclude.
@@ -42,7 +44,7 @@ func parseLists(lists []string) (patterns []Pattern, err error) {
 		for _, text := range splitOutsideQuotes(list, ",") {
 			p, err := Parse(text)
 			if err != nil {
-				return nil, err
+				return nil, fault.Usage(err)
 			}
 			patterns = append(patterns, p)
 		}

@@ -2,12 +2,9 @@ package pipe
 
 import (
 	"context"
-	"errors"
-	"net"
 	"time"
 
 	"github.com/walpipe/walpipe/format"
-	"github.com/walpipe/walpipe/internal/health"
 )
 
 // SinkIsOrdered waits for a sink that may be late, and reports whether there is one that makes lanes wait for one another.
@@ -48,22 +45,4 @@ func (o *Output) SinkWorks(lately time.Duration) bool {
 		}()
 	}
 	return time.Since(time.Unix(0, o.acks.workingAt.Load())) < lately
-}
-
-// hearSource takes the source's questions until it says goodbye or dies.
-func (in *intake) hearSource(source *link) {
-	for {
-		switch message, ok := receive[greeting](source); {
-		case !ok && !errors.Is(source.lines.Err(), net.ErrClosed):
-			in.orphaned()
-			return
-		case message.Ask == askHeld:
-			in.asked.Store(true)
-			signal(in.wake)
-		case message.Ask != askWorking:
-			return
-		case health.Check() == nil && (in.reach == nil || in.reach()):
-			_ = send(source, Report{Answers: askWorking})
-		}
-	}
 }

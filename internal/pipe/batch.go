@@ -1,6 +1,8 @@
 package pipe
 
 import (
+	"fmt"
+	"os"
 	"unsafe"
 
 	"github.com/walpipe/walpipe/format"
@@ -35,6 +37,8 @@ type Batch[L Lines[L]] struct {
 type Transaction struct {
 	Stamp format.Stamp
 	At    Place
+	// LastLine is the number of its last line so far.
+	LastLine int
 	// From and To bound its lines.
 	From, To int
 	// Continued has earlier pieces, and Unfinished has later ones. Aborted takes the earlier ones back.
@@ -76,7 +80,8 @@ func (b *batcher[L]) Add(line *format.Line, at Place) error {
 		b.filling.rows++
 	}
 	b.filling.Lines.Add(line, at)
-	b.last().To = b.filling.Lines.Len()
+	last := b.last()
+	last.To, last.LastLine = b.filling.Lines.Len(), at.Line
 	return nil
 }
 
@@ -141,4 +146,13 @@ func Shorten(buffer []byte, length int) []byte {
 		return nil
 	}
 	return buffer[:length]
+}
+
+// NewScratchFile returns a file for a large transaction, which is gone once it is closed.
+func NewScratchFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "walpipe-")
+	if err != nil {
+		return nil, fmt.Errorf("keep a large transaction in $TMPDIR: %w", err)
+	}
+	return file, os.Remove(file.Name())
 }

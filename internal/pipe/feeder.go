@@ -10,13 +10,16 @@ import (
 )
 
 type feeder[L Lines[L]] struct {
-	sink     Sink[L]
-	batches  *batcher[L]
-	in       *intake
-	source   *source
-	meter    *progress.Meter  // when reading files
-	deadline <-chan time.Time // ends the lingering
-	midway   bool             // the sink has a part of a transaction
+	sink       Sink[L]
+	batches    *batcher[L]
+	in         *intake
+	source     *source
+	meter      *progress.Meter  // when reading files
+	deadline   <-chan time.Time // ends the lingering
+	noPosition bool
+	// unpositioned is the last line that was stored, once some have been that no position would cover.
+	unpositioned Place
+	midway       bool // the sink has a part of a transaction
 }
 
 func (f *feeder[L]) run(ctx context.Context) error {
@@ -75,6 +78,9 @@ func (f *feeder[L]) deliver(ctx context.Context, batch *Batch[L]) error {
 	ended := len(batch.Transactions)
 	if f.midway = batch.Transactions[ended-1].Unfinished; f.midway {
 		ended--
+	}
+	if last := &batch.Transactions[max(ended-1, 0)]; ended > 0 && (f.unpositioned.Line > 0 || f.noPosition || last.Stamp.Origin == "") {
+		f.unpositioned = Place{last.At.File, last.LastLine}
 	}
 	count(ended, batch.rows, batch.bytes, batch.Timestamp)
 	if f.meter != nil {

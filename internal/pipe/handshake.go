@@ -35,7 +35,9 @@ func (o *Output) AwaitSink(ctx context.Context, wait time.Duration) error {
 	select {
 	case <-o.acks.connected:
 	case <-time.After(wait):
-		return nil
+		if !o.HasSink() {
+			return nil
+		}
 	case <-ctx.Done():
 		return ctx.Err()
 	}

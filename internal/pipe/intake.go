@@ -5,28 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
-	"net"
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
 )
-
-// Input names what a sink reads.
-type Input struct {
-	Files   []string `arg:"" optional:"" name:"file" help:"Files to read in order; - or none is standard input."`
-	MaxLine int      `default:"1073741824" placeholder:"BYTES" help:"Refuse a longer line (default 1 GiB)."`
-	// Until, if set, ends the input after that position.
-	Until format.LSN `kong:"-"`
-	// Reach, if set, tells whether the sink's server answers. It is called beside the sink's other work.
-	Reach func() bool `kong:"-"`
-	// Stdin stands in for standard input, inside another program.
-	Stdin *os.File `kong:"-"`
-}
 
 // errEnded is a clean end of the input. It is not io.EOF, which a lost connection gives too.
 var errEnded = errors.New("end of input")
@@ -146,33 +131,6 @@ func (in *intake) read(file *os.File, name string, torn *error) error {
 			in.room.Wait()
 		}
 	}
-}
-
-// greet connects to the source that wrote an opening line, if it is still running.
-func (in *intake) greet(opening *format.Control, fromFile bool) {
-	in.closed, in.live, in.offered = false, false, !fromFile && socketName.MatchString(opening.Socket)
-	if !in.offered {
-		return
-	}
-	conn, err := net.Dial("unix", opening.Socket)
-	if err != nil {
-		slog.Debug("the source of this input cannot be reached, so it gets no acknowledgements", "cause", err)
-		return
-	}
-	link := newLink(conn)
-	_ = link.SetReadDeadline(time.Now().Add(greetingWait))
-	if in.live = send(link, greeting{Token: opening.Token}) == nil; in.live {
-		_, in.live = receive[greeting](link)
-	}
-	if !in.live {
-		slog.Warn("the source does not take this sink's acknowledgements; it serves one sink, so fan out through NATS")
-		_ = link.Close()
-		return
-	}
-	_ = link.SetReadDeadline(time.Time{})
-	go in.hearSource(link)
-	in.greeted = &source{link, opening.Origin}
-	signal(in.wake)
 }
 
 type pausingReader struct {

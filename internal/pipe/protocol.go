@@ -5,11 +5,13 @@ package pipe
 import (
 	"bufio"
 	"crypto/rand"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 
@@ -88,3 +90,6 @@ func newSocketName() string {
 	}
 	return filepath.Join(os.TempDir(), name)
 }
+
+// Stamps lists a ledger for a Report.
+func Stamps(ledger format.Ledger) []format.Stamp { return slices.Collect(maps.Values(ledger)) }

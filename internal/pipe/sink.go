@@ -41,7 +41,7 @@ func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sin
 		input.Files = []string{"-"}
 	}
 	batches := &batcher[L]{limit: batchBytes, until: input.Until, filling: &Batch[L]{Lines: sink.NewLines()}, cut: &Batch[L]{Lines: sink.NewLines()}}
-	in := &intake{batcher: batches, stdin: cmp.Or(input.Stdin, os.Stdin), maxLine: input.MaxLine, reach: input.Reach, framer: Framer{Collector: batches}, wake: make(chan struct{}, 1)}
+	in := &intake{batcher: batches, stdin: cmp.Or(input.Stdin, os.Stdin), maxLine: input.Longest(), reach: input.Reach, framer: Framer{Collector: batches}, wake: make(chan struct{}, 1)}
 	in.room.L = &in.mu
 	// The end of the input says so too, but a sink that is waiting for its server does not read.
 	ctx, stop := context.WithCancelCause(ctx)
@@ -50,7 +50,7 @@ func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sin
 	health.Waiting("waiting for input")
 	go in.run(input.Files)
 
-	f := feeder[L]{in: in, batches: batches, sink: sink}
+	f := feeder[L]{in: in, batches: batches, sink: sink, noPosition: input.IgnorePositions}
 	defer f.hangUp()
 	if size > 0 {
 		f.meter = progress.Start("replay", "bytes", size)
@@ -76,6 +76,9 @@ func Feed[L Lines[L]](ctx context.Context, input Input, batchBytes int, sink Sin
 	defer in.mu.Unlock()
 	if errors.Is(err, context.Canceled) && (in.live || !in.started) {
 		return nil // the source keeps what was not acknowledged
+	}
+	if errors.Is(err, context.Canceled) && f.unpositioned.Line > 0 {
+		return fault.Fixf("go on from the next line; the same input again would repeat those that have no position", "stopped by a signal after %s", f.unpositioned)
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
@@ -15,31 +16,17 @@ import (
 	"github.com/walpipe/walpipe/internal/fault"
 )
 
-// beginChange records a new layout. The former lanes must be level, or a transaction would be split partly one
-// way and partly the other; and they must be safe, since nothing could fill them again.
+// beginChange records a new layout. The former lanes must be level, or a transaction would be split partly one way and partly the other.
 func (s *splitter) beginChange(ctx context.Context) error {
 	first := s.lanes[0]
-	recorded, since := first.split, first.position()
-	if recorded.Since != 0 && recorded.Since != since {
-		return fault.Fixf(finishFormer, "the lanes have changed again before their last change was through")
-	}
-	for {
-		unripe, err := s.checkLevel(ctx, recorded, since)
-		if err != nil {
+	former, since := first.split.Layout, first.position()
+	if first.split.Since == since { // a change under which nothing was sent is taken back
+		if err := s.checkEnds(ctx, former, 0, since); err != nil {
 			return err
-		} else if unripe <= 0 {
-			break
 		}
-		slog.Info("the lanes change once the broker has held the former ones' last messages for --hold", "in", unripe.Round(time.Second))
-		select {
-		case <-time.After(unripe):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	former := recorded.Layout
-	if recorded.Since != 0 { // a change under which nothing was sent is taken back
-		former = recorded.Former
+		former = first.split.Former
+	} else if err := s.checkEnds(ctx, former, since, since); err != nil {
+		return err
 	}
 	slog.Info("the lanes change", "position", since.String(), "from", former.Lanes(), "to", s.plan.Layout.Lanes())
 	first.split = broker.Split{Layout: s.plan.Layout}
@@ -49,30 +36,52 @@ func (s *splitter) beginChange(ctx context.Context) error {
 	return first.send(ctx, first.subject, nil, first.whole, false)
 }
 
-// checkLevel fails unless the recorded lanes end at a position, and returns how much longer the broker must hold them.
-func (s *splitter) checkLevel(ctx context.Context, recorded broker.Split, position format.LSN) (unripe time.Duration, err error) {
+// awaitChange waits until the record of a change is safe, and with it the former lanes, which nothing could fill again.
+func (s *splitter) awaitChange(ctx context.Context) error {
 	first := s.lanes[0]
-	for _, name := range recorded.Layout.Lanes() {
+	since := first.split.Since
+	if since == 0 || since != first.position() {
+		return nil
+	}
+	if wait := time.Until(first.subject.ageing[len(first.subject.ageing)-1].ripe); wait > 0 {
+		slog.Info("the new lanes start once the broker has held the record of the change for --hold", "in", wait.Round(time.Second))
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	if err := first.retry(ctx, func(ctx context.Context) error {
+		_, err := first.recheck(ctx, first.subject, broker.Envelope{})
+		return err
+	}); err != nil {
+		return err
+	}
+	return s.checkEnds(ctx, first.split.Former, since, math.MaxUint64)
+}
+
+// checkEnds fails unless each lane of a layout that has messages ends between two positions.
+func (s *splitter) checkEnds(ctx context.Context, layout format.Layout, least, most format.LSN) error {
+	first := s.lanes[0]
+	for _, name := range layout.Lanes() {
 		var last broker.Stored
 		if err := first.retry(ctx, func(ctx context.Context) error {
 			stream, err := first.conn.OpenStream(ctx, cmp.Or(format.LaneStream(name), s.Stream))
 			if errors.Is(err, jetstream.ErrStreamNotFound) {
 				return nil
-			} else if err != nil {
-				return err
-			}
-			if last, err = stream.Last(ctx, stream.SubjectOf(format.LaneOrigin(first.subject.origin, name))); last.Sequence != 0 && recorded.Since == 0 {
-				unripe = max(unripe, s.Hold-cmp.Or(stream.CachedInfo().TimeStamp, time.Now()).Sub(last.Time))
+			} else if err == nil {
+				last, err = stream.Last(ctx, stream.SubjectOf(format.LaneOrigin(first.subject.origin, name)))
 			}
 			return err
 		}); err != nil {
-			return 0, err
+			return err
 		}
-		if at := last.Held.Position; at > position || at < position && last.Sequence != 0 && recorded.Since == 0 {
-			return 0, fault.Fixf(finishFormer, "the lanes have changed, but the last natspub did not end in good order: lane %s is at %s, and the default lane at %s", name, at, position)
+		if at := last.Held.Position; last.Sequence != 0 && (at < least || at > most) {
+			return fault.Fixf("run `pgcapture --until now | natspub` once with the former lanes, and then this again",
+				"the lanes have changed, but the last natspub did not end in good order: lane %s is at %s, and the default lane at %s", name, at, first.position())
 		}
 	}
-	return unripe, nil
+	return nil
 }
 
 // openNewLanes says in each new lane that it has had no row before the change, so that any reader can start there.
@@ -85,14 +94,12 @@ func (s *splitter) openNewLanes(ctx context.Context) error {
 	return cmp.Or(s.level(ctx, fresh, opening), flushAll(ctx, fresh))
 }
 
-// finishChange records that every lane has passed the change. All must have been flushed.
+// finishChange drops the record once every lane is safely past the change. All must have been flushed.
 func (s *splitter) finishChange(ctx context.Context) error {
 	first := s.lanes[0]
-	if first.split.Since == 0 || s.through.Position <= first.split.Since {
+	if first.split.Since == 0 || slices.ContainsFunc(s.lanes, func(l *lane) bool { return l.safe <= first.split.Since }) {
 		return nil
 	}
 	first.split = broker.Split{Layout: s.plan.Layout}
 	return first.send(ctx, first.subject, nil, first.whole, false)
 }
-
-const finishFormer = "run `pgcapture --until now | natspub` once with the former lanes, and then this again"

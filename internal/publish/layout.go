@@ -32,6 +32,9 @@ func (s *splitter) load(ctx context.Context, origin, batch string) (err error) {
 		}
 	}
 	first.split.Layout = s.plan.Layout
+	if err := s.awaitChange(ctx); err != nil {
+		return err
+	}
 	if err := s.openNewLanes(ctx); err != nil {
 		return err
 	}
@@ -50,7 +53,7 @@ func (s *splitter) load(ctx context.Context, origin, batch string) (err error) {
 
 // checkNotSplit keeps a natspub without --lanes from going on where one with them has stopped.
 func (s *subject) checkNotSplit() error {
-	if split := s.last.Split; len(split.Layout.Lanes()) > 1 || split.Since != 0 {
+	if split := s.last.Split; len(split.Layout.Lanes()) > 1 || split.Since != 0 && s.last.Held.Position == split.Since {
 		return fault.Fixf(`give --lanes; to go back to one lane, run with a file that says "lanes: []" until a transaction has passed`, "the stream has %s split into lanes", s.origin)
 	}
 	return nil

@@ -98,7 +98,7 @@ func (l *link) openStream(ctx context.Context) (err error) {
 }
 
 func (l *link) withFlags(config jetstream.StreamConfig) jetstream.StreamConfig {
-	config.MaxAge = cmp.Or(time.Duration(l.retention.MaxAge), config.MaxAge)
+	config.MaxAge = cmp.Or(l.retention.MaxAge, config.MaxAge)
 	config.MaxBytes = cmp.Or(l.retention.MaxBytes, config.MaxBytes)
 	config.Replicas = cmp.Or(l.retention.Replicas, config.Replicas)
 	config.Duplicates = 0 // the broker picks a window that fits MaxAge

@@ -55,10 +55,12 @@ func (s *splitter) Deliver(ctx context.Context, batch *pipe.Batch[*addressed[lan
 			refusal = fmt.Errorf("%w (%s)", refusal, t.At)
 		}
 	}
-	if refusal != nil && !isGap(refusal) { // a lane may be in the middle of a transaction
+	if refusal != nil && !isGap(refusal) { // a lane may be in the middle of a transaction, so nothing more is sent
+		s.opened = false
 		return s.report(), refusal
 	}
 	err := flushAll(ctx, s.lanes)
+	s.opened = s.opened && err == nil
 	return s.report(), cmp.Or(err, refusal)
 }
 
@@ -145,5 +147,10 @@ func (s *splitter) note(m mark[lanes.Place], line []byte) {
 		l := s.lanes[m.to.Lane]
 		l.touched, l.gathers = true, l.gathers || m.to.Reach == lanes.Partitions
 		s.reach = max(s.reach, m.to.Reach)
+		for _, rule := range m.to.Rules {
+			for _, concerned := range s.lanes[rule.First : rule.First+rule.Partitions] {
+				concerned.touched = true
+			}
+		}
 	}
 }

@@ -3,9 +3,7 @@ package relay
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/walpipe/walpipe/internal/fault"
@@ -77,7 +75,7 @@ func (r *relay) newIncarnation(ctx context.Context) error {
 	return postgres.Atomically(ctx, r.conn, func() (err error) {
 		_, err = r.conn.Exec(ctx, `WITH renamed AS (UPDATE walpipe.node SET incarnation = $2 WHERE incarnation = $1 RETURNING 1),
 			unclaimed AS (UPDATE walpipe.outbox_transaction SET position = NULL WHERE EXISTS (TABLE renamed))
-			UPDATE walpipe.claim SET position = 0 WHERE EXISTS (TABLE renamed)`, r.node.Incarnation, strings.ToLower(rand.Text()[:16]))
+			UPDATE walpipe.claim SET position = 0 WHERE EXISTS (TABLE renamed)`, r.node.Incarnation, store.NewIncarnation())
 		if err == nil {
 			r.node, err = store.ReadNode(ctx, r.conn)
 		}

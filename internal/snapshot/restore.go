@@ -3,7 +3,6 @@ package snapshot
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"os"
@@ -17,7 +16,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/format"
-	"github.com/walpipe/walpipe/internal/cli"
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/postgres"
@@ -26,10 +24,10 @@ import (
 
 // RestoreConfig is the command line of `schemactl restore`.
 type RestoreConfig struct {
-	Path   string       `arg:"" help:"Directory that snapshot made."`
-	Node   string       `required:"" placeholder:"NAME" help:"The worker's name: letters, digits, - and _."`
-	MaxAge cli.Duration `default:"14d" help:"Refuse an older snapshot."`
-	Jobs   int          `default:"4" help:"How many tables and indexes to restore at once."`
+	Path   string        `arg:"" help:"Directory that snapshot made."`
+	Node   string        `required:"" placeholder:"NAME" help:"The worker's name: letters, digits, - and _."`
+	MaxAge time.Duration `env:"WALPIPE_MAX_SNAPSHOT_AGE" default:"14d" help:"Refuse an older snapshot."`
+	Jobs   int           `default:"4" help:"How many tables and indexes to restore at once."`
 }
 
 var nodeName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
@@ -43,7 +41,7 @@ func Restore(ctx context.Context, conn *pgx.Conn, dsn string, config RestoreConf
 	if err != nil {
 		return "", err
 	}
-	if age := time.Since(m.Taken); age > time.Duration(config.MaxAge) {
+	if age := time.Since(m.Taken); age > config.MaxAge {
 		return "", fault.Fixf("take a new one; or raise --max-age, if the stream keeps messages that long",
 			"the snapshot is %s old, which is more than --max-age", age.Round(time.Second))
 	}
@@ -72,7 +70,7 @@ func Restore(ctx context.Context, conn *pgx.Conn, dsn string, config RestoreConf
 			slog.Warn("left out a foreign key to rows that this worker does not get", "cause", err)
 		}
 	}
-	node := store.Node{Role: store.Worker, Name: config.Node, Incarnation: strings.ToLower(rand.Text()[:16]), Main: m.Position.Origin, Filter: m.Filter}
+	node := store.Node{Role: store.Worker, Name: config.Node, Incarnation: store.NewIncarnation(), Main: m.Position.Origin, Filter: m.Filter}
 	return fmt.Sprintf("worker %s is at %s of %s, schema version %d", node.Name, m.Position.Position, node.Main, m.SchemaVersion),
 		postgres.Atomically(ctx, conn, func() error { return m.finish(ctx, conn, node) })
 }

@@ -67,7 +67,10 @@ func Take(ctx context.Context, conn *pgx.Conn, dsn string, config TakeConfig) (s
 		return "", err
 	}
 	args, err := m.describe(ctx, conn, name, managed)
-	if err := cmp.Or(err, startDirectory(config.Path)); err != nil {
+	if err == nil {
+		err = startDirectory(config.Path)
+	}
+	if err != nil {
 		return "", err
 	}
 	args = append(args, "--format=directory", "--file="+filepath.Join(config.Path, dumpName), fmt.Sprint("--jobs=", config.Jobs), "--snapshot="+name,
@@ -175,5 +178,8 @@ func checkDirectory(path string) error {
 }
 
 func startDirectory(path string) error {
-	return cmp.Or(os.MkdirAll(path, 0o700), os.WriteFile(filepath.Join(path, unfinishedName), nil, 0o600), os.RemoveAll(filepath.Join(path, dumpName)))
+	if err := cmp.Or(os.MkdirAll(path, 0o700), os.WriteFile(filepath.Join(path, unfinishedName), nil, 0o600)); err != nil {
+		return err
+	}
+	return os.RemoveAll(filepath.Join(path, dumpName))
 }

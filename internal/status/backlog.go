@@ -2,30 +2,35 @@ package status
 
 import (
 	"context"
+	"io"
 	"os"
 	"time"
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/pattern"
+	"github.com/walpipe/walpipe/internal/pipe"
 	"github.com/walpipe/walpipe/internal/store"
 	"github.com/walpipe/walpipe/internal/subscribe"
 )
 
 // readBacklog counts, by table, the changes that await the node. It reads for a few seconds at most.
 func (in *inspector) readBacklog(ctx context.Context, flags broker.Flags, stream string, f *Following) error {
-	reader, writer, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
 	reading, stop := context.WithTimeout(ctx, 3*time.Second)
 	defer stop()
-	ended := make(chan error, 1)
-	go func() {
-		defer writer.Close()
-		ended <- subscribe.Run(reading, subscribe.Config{Flags: flags, Stream: stream, From: subscribe.From{LSN: f.Position, Origin: f.Origin}, Until: "now"}, writer)
-	}()
+	err, _ := pipe.Join(func(out *os.File) error {
+		return subscribe.Run(reading, subscribe.Config{Flags: flags, Stream: stream, From: subscribe.From{LSN: f.Position, Origin: f.Origin}, Until: "now"}, out)
+	}, func(lines *os.File) error {
+		in.countChanges(lines, f)
+		return nil
+	})
+	if reading.Err() != nil {
+		f.TablesPartial, err = true, ctx.Err()
+	}
+	return err
+}
+
+func (in *inspector) countChanges(reader io.Reader, f *Following) {
 	places, decoder := map[pattern.Name]int{}, format.NewDecoder(reader)
 	var begun format.Stamp
 	var timestamp []byte
@@ -40,11 +45,6 @@ func (in *inspector) readBacklog(ctx context.Context, flags broker.Flags, stream
 			f.Tables[places[name]].Changes++
 		}
 	}
-	_ = reader.Close()
-	if err = <-ended; reading.Err() != nil {
-		f.TablesPartial, err = true, ctx.Err()
-	}
-	return err
 }
 
 // TableLag is what the stream holds for one table that the node has not applied.

@@ -7,6 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/pgoutput"
 	"github.com/walpipe/walpipe/internal/postgres"
@@ -16,7 +17,7 @@ import (
 var (
 	TopologyTable  = pattern.Name{Schema: Schema, Table: "topology"}
 	MigrationTable = pattern.Name{Schema: Schema, Table: "migration"}
-	CommandTable   = pattern.Name{Schema: Schema, Table: "command"}
+	CommandTable   = pattern.Name{Schema: Schema, Table: format.CommandTable}
 )
 
 // IsLocal reports whether a table is one of walpipe's that describe only the node that they are on.

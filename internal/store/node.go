@@ -3,7 +3,9 @@ package store
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -33,6 +35,9 @@ type Node struct {
 	// Filter is that of the worker's snapshot: it ignores the other tables.
 	Filter pattern.Filter
 }
+
+// NewIncarnation returns a name that no other life of a node has.
+func NewIncarnation() string { return strings.ToLower(rand.Text()[:16]) }
 
 // Origin names the lines that come from the node's outbox.
 func (n Node) Origin() string { return cmp.Or(n.Name, "outbox") + "@" + n.Incarnation }

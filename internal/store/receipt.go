@@ -5,6 +5,8 @@ import (
 	"log/slog"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/walpipe/walpipe/format"
 )
 
 // Receipt tells a worker that main has applied or parked its transactions up to a position. It
@@ -15,10 +17,11 @@ type Receipt struct {
 	Batch    string
 	// Parked is why the transaction at Position was parked, if it was.
 	Parked string `json:",omitzero"`
+	format.ReceiptReach
 }
 
 // Kind implements Command.
-func (Receipt) Kind() string { return "receipt" }
+func (Receipt) Kind() string { return format.ReceiptKind }
 
 // Take deletes from the outbox what the receipt answers. One for a batch that this database never claimed deletes nothing.
 func (r Receipt) Take(ctx context.Context, conn *pgx.Conn) error {

@@ -11,12 +11,13 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/postgres"
 )
 
 // Schema is where walpipe's tables live.
-const Schema = "walpipe"
+const Schema = format.OwnSchema
 
 // upgrades take the schema from each version to the next. A released one is never edited.
 //

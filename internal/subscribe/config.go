@@ -12,14 +12,14 @@ import (
 // Config is natssub's command line.
 type Config struct {
 	broker.Flags
-	Stream  string        `required:"" placeholder:"NAME" help:"Stream to read. natssub waits for it to exist."`
-	From    From          `placeholder:"start|now|LSN" help:"Where to start, unless the sink has a position (default start)."`
-	Until   string        `enum:",now" default:"" placeholder:"now" help:"End once all that the stream holds now is written."`
-	Group   string        `placeholder:"NAME" help:"Share the stream's partitions with the other readers of this name, or stand by for them. All must feed one database."`
-	Alone   bool          `help:"The database takes no other stream of this origin, so wait for none at a migration."`
-	MaxLine int           `default:"1073741824" placeholder:"BYTES" help:"Refuse a longer line (default 1 GiB)."`
-	Tables  pattern.Flags `embed:""`
-	Pipe    pipe.Flags    `embed:""`
+	Stream string `required:"" placeholder:"NAME" help:"Stream to read. natssub waits for it to exist."`
+	From   From   `placeholder:"start|now|LSN" help:"Where to start, unless the sink has a position (default start)."`
+	Until  string `enum:",now" default:"" placeholder:"now" help:"End once all that the stream holds now is written."`
+	Group  string `placeholder:"NAME" help:"Share the stream's partitions with the other readers of this name, or stand by for them. All must feed one database."`
+	Alone  bool   `help:"The database takes no other stream of this origin, so wait for none at a migration."`
+	pipe.LineLimit
+	Tables pattern.Flags `embed:""`
+	Pipe   pipe.Flags    `embed:""`
 }
 
 // Validate is called by the flag parser.

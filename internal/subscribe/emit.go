@@ -108,6 +108,7 @@ func (e *emitter) Begin(first *format.Line, at pipe.Place) error {
 	}
 	if e.alone {
 		e.current.DropOtherStreams()
+		e.current.Filter += "alone" // which a worker, or a database that has read all streams, refuses
 	}
 	if err == nil && e.current.HasWaits() {
 		if e.stopped = e.await(&e.current); e.stopped != nil {

@@ -39,7 +39,7 @@ func (f *tableFilter) takes(line *format.Line) bool {
 	name := pattern.Name{Schema: line.Schema, Table: line.Table}
 	verdict, known := f.verdicts[name]
 	if !known {
-		verdict = name.Schema == "walpipe" || f.filter.Match(name)
+		verdict = name.Schema == format.OwnSchema || f.filter.Match(name)
 		f.verdicts[name] = verdict
 	}
 	return verdict

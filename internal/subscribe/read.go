@@ -110,6 +110,7 @@ func (s *subscriber) handle(stream *broker.Stream, message jetstream.Msg, meta *
 		s.refused++
 		health.Refused.Inc()
 	} else if err != nil {
+		s.last = broker.Stored{} // the transaction's earlier parts are gone, so positions must decide
 		return err
 	}
 	s.last = broker.Stored{Sequence: meta.Sequence.Stream, Time: meta.Timestamp}

@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/health"
@@ -45,7 +44,7 @@ type subscriber struct {
 // Run writes the stream to stdout until ctx ends or config.Until is reached.
 func Run(ctx context.Context, config Config, stdout *os.File) error {
 	filter, err := config.Tables.Filter()
-	if err := errors.Join(err, broker.CheckStreamName(config.Stream)); err != nil {
+	if err := cmp.Or(err, broker.CheckStreamName(config.Stream)); err != nil { // here, since the SDK parses no flags
 		return err
 	}
 	dialer, err := broker.NewDialer(config.Flags)
@@ -57,7 +56,7 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 		return err
 	}
 	s := &subscriber{config: config, dialer: dialer, emitter: newEmitter(ctx, out, filter, config), runs: map[string]*run{}, origins: map[string]bool{}}
-	s.decoder.MaxLine = cmp.Or(config.MaxLine, format.DefaultMaxLine)
+	s.decoder.MaxLine = config.Longest()
 	err = s.follow(ctx)
 	s.sayUnmatched()
 	if err == nil || ctx.Err() != nil {

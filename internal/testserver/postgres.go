@@ -70,7 +70,7 @@ func (p *Postgres) Close() { p.discard(syscall.SIGQUIT) }
 
 // StartStandby starts a streaming hot standby. The server must trust postgres for replication.
 func (p *Postgres) StartStandby() (*Postgres, error) {
-	return startCluster(func() (string, error) { return p.install.binDir, nil }, func(standby *Postgres) error {
+	return startCluster(p.programs, func(standby *Postgres) error {
 		err := standby.run("pg_basebackup", "--dbname", p.DSN("postgres"), "--pgdata", standby.Dir,
 			"--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-password")
 		if err != nil {
@@ -79,6 +79,16 @@ func (p *Postgres) StartStandby() (*Postgres, error) {
 		return standby.configure(map[string]string{"hot_standby_feedback": "on", "wal_receiver_create_temp_slot": "on"})
 	})
 }
+
+// Copy starts a copy of a stopped server, which is much quicker than a new cluster. It has the same system identifier.
+func (p *Postgres) Copy() (*Postgres, error) {
+	return startCluster(p.programs, func(twin *Postgres) error {
+		_, err := output(exec.Command("cp", "-a", p.Dir, twin.Dir))
+		return err
+	})
+}
+
+func (p *Postgres) programs() (string, error) { return p.install.binDir, nil }
 
 // Upgrade stops the server, and starts a new cluster that pg_upgrade has made from it,
 // with the programs in $WALPIPE_TEST_PGBIN_NEXT if that is set.
