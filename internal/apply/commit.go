@@ -22,7 +22,7 @@ func (a *applier) commit(ctx context.Context, transactions []pipe.Transaction) e
 	for _, origin := range tx.moved {
 		var committed time.Time
 		// Lanes come mixed, so the batch's last time has to do for each.
-		if stamp := tx.ledger[origin]; stamp == a.newest || stamp.Split {
+		if stamp := tx.ledger[origin]; origin == a.newest.Origin && stamp.Position == a.newest.Position || stamp.Split {
 			committed = a.newestAt
 		}
 		store.SavePosition(&queries, tx.ledger[origin], committed)

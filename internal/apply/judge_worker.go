@@ -83,7 +83,7 @@ func (a *applier) judgeWorker(tx *targetTransaction, stamp format.Stamp) verdict
 	case stamp.Position <= max(ws.taken[key], state.forgotten):
 		return alreadyHeld
 	case stamp.Prev == held.Position && stamp.PrevBatch == held.Batch:
-		tx.advance(stamp)
+		tx.advance(&stamp)
 	case stamp.Prev == 0 || stamp.Prev <= ws.taken[batchKey{stamp.Origin, stamp.PrevBatch}]:
 		state.fork = "a copy of this worker, or an earlier life of it, has sent other transactions at the same positions"
 		cause = "fork: " + state.fork

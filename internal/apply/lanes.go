@@ -33,7 +33,7 @@ func relatedOrigins(origins []string, transactions []pipe.Transaction) []string 
 
 // newLanes lists the origins of the lanes that begin where the default lane's layout changes.
 func newLanes(stamp *format.Stamp) (origins []string) {
-	if _, lane := format.SplitOrigin(stamp.Origin); stamp.After == "" || lane != format.DefaultLane {
+	if stamp.After == "" || stamp.Origin != format.LaneOrigin(stamp.Origin, format.DefaultLane) {
 		return nil
 	}
 	former := strings.Fields(stamp.After)
@@ -62,7 +62,7 @@ func (tx *targetTransaction) joinLanes(stamp *format.Stamp, acceptFilter bool) e
 			return fault.Fixf("give the readers of all streams the same --table, --exclude and --from; or give each --alone, and --exclude the others' tables",
 				"position %s of %s has the rows of %s too, whose reader has another filter, or began later", stamp.Position, stamp.Origin, origin)
 		}
-		tx.advance(format.Stamp{Origin: origin, Position: stamp.Position, Timeline: stamp.Timeline, Filter: stamp.Filter, Split: true})
+		tx.advance(&format.Stamp{Origin: origin, Position: stamp.Position, Timeline: stamp.Timeline, Filter: stamp.Filter, Split: true})
 	}
 	for _, origin := range newLanes(stamp) {
 		if _, known := tx.ledger.Of(origin); !known { // from here on, its start is a gap if it is missed

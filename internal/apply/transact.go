@@ -72,7 +72,7 @@ func (a *applier) begin(ctx context.Context, transactions []pipe.Transaction) (*
 		return nil, err
 	}
 	for i := range transactions {
-		if tx.verdicts[i], err = a.judge(tx, transactions[i].Stamp); err != nil {
+		if tx.verdicts[i], err = a.judge(tx, &transactions[i].Stamp); err != nil {
 			return nil, fmt.Errorf("%w (%s)", err, transactions[i].At)
 		}
 	}
@@ -86,49 +86,56 @@ func (a *applier) begin(ctx context.Context, transactions []pipe.Transaction) (*
 	return tx, tx.workers.answer(ctx, a.conn)
 }
 
-func (a *applier) judge(tx *targetTransaction, stamp format.Stamp) (verdict, error) {
+func (a *applier) judge(tx *targetTransaction, stamp *format.Stamp) (v verdict, err error) {
 	if err := a.checkFromMain(stamp.Origin); err != nil || stamp.Origin == "" {
 		return take, err
 	}
-	if tx.workers != nil {
-		return a.judgeWorker(tx, stamp), nil
+	switch {
+	case tx.workers != nil:
+		return a.judgeWorker(tx, *stamp), nil
+	case a.config.NoPosition:
+		tx.ledger[stamp.Origin] = *stamp
+	default:
+		v, err = a.judgePosition(tx, stamp)
 	}
-	if a.config.NoPosition {
-		tx.ledger[stamp.Origin] = stamp
-	} else {
-		held, known := tx.ledger[stamp.Origin]
-		if until := a.config.UntilPosition; until != 0 && held.Position > until {
-			return 0, fault.Fixf("replay into a copy from before that position", "the target is at %s, which is past --until", held.Position)
-		}
-		if strings.HasSuffix(stamp.In, format.DefaultLane) { // in which another pgapply may have run a migration
-			a.forgetTables()
-		}
-		_, expected := tx.ledger.Of(stamp.Origin)
-		if taken, err := tx.ledger.Admit(stamp); !taken && stamp.In != "" && held.Position == stamp.Position {
-			return carried, err
-		} else if !taken {
-			return alreadyHeld, err
-		}
-		if !expected {
-			tx.started = append(tx.started, stamp)
-		} else if known && held.Filter != stamp.Filter && !a.config.AcceptFilter {
-			return 0, fault.Fixf("put natssub's --table and --exclude back; or give the tables that it now lets through "+
-				"their missing rows, and run once with --accept-filter", "the table filter on %s has changed since %s", stamp.Origin, held.Position)
-		}
-		if err := tx.joinLanes(&stamp, a.config.AcceptFilter); err != nil {
+	if v == take && len(a.config.Skip) > 0 && slices.Contains(a.config.Skip, skipName(*stamp)) {
+		return skipOnPurpose, err
+	}
+	return v, err
+}
+
+func (a *applier) judgePosition(tx *targetTransaction, stamp *format.Stamp) (verdict, error) {
+	held, known := tx.ledger.Of(stamp.Origin)
+	if until := a.config.UntilPosition; until != 0 && held.Position > until {
+		return 0, fault.Fixf("replay into a copy from before that position", "the target is at %s, which is past --until", held.Position)
+	}
+	if strings.HasSuffix(stamp.In, format.DefaultLane) { // in which another pgapply may have run a migration
+		a.forgetTables()
+	}
+	if !known {
+		tx.started = append(tx.started, *stamp)
+	} else if taken, err := stamp.Follows(held); !taken && stamp.In != "" && held.Position == stamp.Position {
+		return carried, err
+	} else if !taken {
+		return alreadyHeld, err
+	}
+	// Where a worker starts a lane says nothing of a filter.
+	if held.Filter != stamp.Filter && tx.ledger[stamp.Origin].Position != 0 && !a.config.AcceptFilter {
+		return 0, fault.Fixf("put natssub's --table, --exclude and --alone back; or give the tables that it now lets through "+
+			"their missing rows, and run once with --accept-filter", "the table filter on %s has changed since %s", stamp.Origin, held.Position)
+	}
+	if stamp.HasWaits() {
+		if err := tx.joinLanes(stamp, a.config.AcceptFilter); err != nil {
 			return 0, err
 		}
-		stamp.Layout = cmp.Or(stamp.Layout, held.Layout)
-		tx.advance(stamp)
 	}
-	if len(a.config.Skip) > 0 && slices.Contains(a.config.Skip, skipName(stamp)) {
-		return skipOnPurpose, nil
-	}
+	stamp.Layout = cmp.Or(stamp.Layout, held.Layout)
+	tx.advance(stamp)
 	return take, nil
 }
 
-func (tx *targetTransaction) advance(stamp format.Stamp) {
-	if tx.ledger[stamp.Origin] = stamp; !slices.Contains(tx.moved, stamp.Origin) {
+func (tx *targetTransaction) advance(stamp *format.Stamp) {
+	if tx.ledger[stamp.Origin] = *stamp; !slices.Contains(tx.moved, stamp.Origin) {
 		tx.moved = append(tx.moved, stamp.Origin)
 	}
 }

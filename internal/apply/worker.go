@@ -15,7 +15,7 @@ import (
 
 // checkFromMain keeps a worker to the one origin that it was restored from.
 func (a *applier) checkFromMain(origin string) error {
-	if whole, _ := format.SplitOrigin(origin); a.node.Role != store.Worker || a.config.NoPosition || whole == a.node.Main {
+	if a.node.Role != store.Worker || a.config.NoPosition || origin == a.node.Main || format.LaneOrigin(origin, format.DefaultLane) == a.node.Main {
 		return nil
 	}
 	return fault.Fixf("give it its main's stream; if main has been upgraded, see docs/runbook.md, Major upgrade",

@@ -63,7 +63,7 @@ func (s *subscriber) assemble(subject string, envelope broker.Envelope, body []b
 
 // missedStart deals with the end of a transaction whose start has expired: for a reader that needs it, that is a gap.
 func (s *subscriber) missedStart(envelope broker.Envelope) error {
-	if _, known := s.position(envelope.Held); !known || envelope.More || envelope.Held.Batch != "" || s.covers(envelope.Held) {
+	if _, known := s.position(&envelope.Held); !known || envelope.More || envelope.Held.Batch != "" || s.covers(envelope.Held) {
 		return nil
 	}
 	stamp := envelope.Held

@@ -40,7 +40,7 @@ func newEmitter(stopping context.Context, out *pipe.Output, filter pattern.Filte
 }
 
 // position returns how far the reader is in the origin of a stamp, counting --from LSN.
-func (e *emitter) position(of format.Stamp) (format.Stamp, bool) {
+func (e *emitter) position(of *format.Stamp) (format.Stamp, bool) {
 	if held, known := e.ledger.Of(of.Origin); known || e.from == 0 {
 		return held, known
 	}
@@ -48,7 +48,7 @@ func (e *emitter) position(of format.Stamp) (format.Stamp, bool) {
 }
 
 // judge applies the position rule without recording the result.
-func (e *emitter) judge(stamp format.Stamp) (take bool, err error) {
+func (e *emitter) judge(stamp *format.Stamp) (take bool, err error) {
 	held, known := e.position(stamp)
 	if !known {
 		return true, nil
@@ -57,7 +57,7 @@ func (e *emitter) judge(stamp format.Stamp) (take bool, err error) {
 }
 
 func (e *emitter) covers(stamp format.Stamp) bool {
-	take, err := e.judge(stamp)
+	take, err := e.judge(&stamp)
 	return stamp.Position == 0 || !take && err == nil
 }
 
@@ -90,7 +90,7 @@ func (e *emitter) Begin(first *format.Line, at pipe.Place) error {
 	if first.Stamp.Origin != e.origin {
 		return fmt.Errorf("%s: the line claims to come from %.100q, but its subject is that of %s", at, first.Stamp.Origin, e.origin)
 	}
-	take, err := e.judge(first.Stamp)
+	take, err := e.judge(&first.Stamp)
 	if first.Stamp.Batch != "" { // only main can judge a worker's
 		take, err = true, nil
 	}

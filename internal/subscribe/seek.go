@@ -61,7 +61,7 @@ func (s *subscriber) seekSubject(ctx context.Context, stream *broker.Stream, sub
 	whole, _ := format.SplitOrigin(last.Held.Origin)
 	s.origins[whole] = true
 	var covered broker.Stored
-	if _, known := s.position(last.Held); known || last.Refused != nil {
+	if _, known := s.position(&last.Held); known || last.Refused != nil {
 		covered, err = stream.LastWhere(ctx, subject, last, func(m broker.Stored) bool { return m.Refused == nil && s.covers(m.Held) })
 	}
 	switch {

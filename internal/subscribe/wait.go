@@ -53,7 +53,7 @@ func (s *subscriber) isAnothers(stream *broker.Stream, current, origin string) b
 func (s *subscriber) isMet(current string, w format.Wait) bool {
 	held, _ := s.ledger.Of(w.Origin)
 	if format.SameStream(current, w.Origin) { // of which --from speaks too
-		held, _ = s.position(format.Stamp{Origin: w.Origin})
+		held, _ = s.position(&format.Stamp{Origin: w.Origin})
 	}
 	return held.Position >= w.Position
 }

@@ -95,6 +95,10 @@ func writeInCrowd(t *trial) error {
 	}
 	t.cleanups = append(t.cleanups, shops.Close)
 	err = inOrder(func() error { return t.resetTarget(t.Context, main, true) }, func() error { return t.makeFleet(main, shops) }, func() error { return t.startBroker(upStream) })
+	if err != nil {
+		return err
+	}
+	t.addReceiver(t.broker.URL, upStream, main)
 	for i := 0; i < size && err == nil; i++ {
 		name := fmt.Sprint("shop", i)
 		err = inOrder(func() error { return recreate(t.Context, shops, name, benchDB) }, func() error {
@@ -108,7 +112,6 @@ func writeInCrowd(t *trial) error {
 		return err
 	}
 	t.writer, t.sample[rowsMoved] = shops, float64(size*transactions)
-	t.addReceiver(t.broker.URL, upStream, main)
 	dsn := main.DSN(benchDB)
 	return inOrder(t.checkpoint, t.start,
 		func() error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -47,10 +48,14 @@ func (t *trial) readCounters() (sample, error) {
 	if t.broker != nil {
 		names[t.broker.PID()] = "broker"
 	}
-	for _, stage := range t.Stages() {
-		names[stage.Process.PID()] = stage.Name
-	}
 	counters := sample{}
+	for _, stage := range t.Stages() { // they have no children, and may be hundreds
+		stat, err := readStat(fmt.Sprintf("/proc/%d/stat", stage.Process.PID()))
+		if err != nil {
+			return nil, err
+		}
+		counters[cpuOf(stage.Name)] += float64(stat.ownTicks) / ticksPerSecond
+	}
 	for pid, name := range names {
 		used, err := cpuSeconds(pid)
 		if err != nil {
