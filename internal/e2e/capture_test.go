@@ -53,7 +53,7 @@ func TestFiltersShapeThePublication(t *testing.T) {
 	t.Parallel()
 	s := newShell(t, sales, `CREATE SCHEMA "Audit"`, `CREATE TABLE "Audit".log (id int PRIMARY KEY)`, "CREATE TABLE secret (id int PRIMARY KEY)",
 		"CREATE TABLE daily (id int PRIMARY KEY) PARTITION BY LIST (id)")
-	published := "SELECT tablename FROM pg_publication_tables ORDER BY 1"
+	published := "SELECT DISTINCT tablename FROM pg_publication_tables ORDER BY 1"
 	s.fail("pgcapture --table public.sales", 1, "no table matches public.sales")
 	s.write("filter.ini", "\ufeff# what to leave out\r\n[exclude-schema]\r\n\"Audit\"\r\n\r\n[exclude-table]\r\npublic.secret ; private\r\n")
 	s.run("pgcapture --filters filter.ini --until now")

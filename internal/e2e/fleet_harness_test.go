@@ -108,8 +108,9 @@ func supervise(s *shell, source, sink string) *supervised {
 func killUntil(r *rand.Rand, pairs []*supervised, done func() bool) (kills int) {
 	for ; !done(); kills++ {
 		time.Sleep(time.Duration(50+r.IntN(300)) * time.Millisecond)
-		pairs[r.IntN(len(pairs))].jobs[r.IntN(2)].signal(syscall.SIGKILL)
-		time.Sleep(10 * time.Millisecond)
+		victim := pairs[r.IntN(len(pairs))].jobs[r.IntN(2)]
+		victim.signal(syscall.SIGKILL)
+		victim.status()
 		revive(pairs)
 	}
 	return kills

@@ -135,7 +135,7 @@ func newDatabase(t *testing.T, server *testserver.Postgres) *database {
 	name := uniqueName("db")
 	admin := &database{t, server, "postgres", server.DSN("postgres")}
 	admin.exec("CREATE DATABASE " + name)
-	if server == sharedSource || server == sharedTarget {
+	if server == sharedSource || server == sharedTarget || server == wal2jsonSource {
 		t.Cleanup(func() {
 			eventually(t, "the database is dropped", func() bool { return admin.try("DROP DATABASE "+name+" WITH (FORCE)") == nil })
 		})

@@ -43,6 +43,7 @@ func TestVerifyFindsAndRepairsJustWhatDiffers(t *testing.T) {
 	f.fail("schemactl status", 1)
 
 	// A write that main has not taken yet lies in a damaged range, and another in a sound one.
+	bad.db.await(drained, "0")
 	pairs[1].jobs[1].signal(syscall.SIGSTOP)
 	bad.db.exec("INSERT INTO sale VALUES (1001, 7)", `INSERT INTO tag VALUES ('a "55\ more')`)
 	bad.db.await("SELECT count(position) FROM walpipe.outbox_transaction", "2")
@@ -225,7 +226,7 @@ func TestVerifyGoesOnPastTablesThatItCannotLock(t *testing.T) {
 func TestRepairNeitherScansUnderItsLockNorRewritesASoundWorker(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, "tables: [{match: tag, writers: workers}, {match: '*', keyless: full}]",
-		`CREATE TABLE tag (name text COLLATE "und-x-icu" PRIMARY KEY, n int)`, "INSERT INTO tag SELECT md5(g::text), 0 FROM generate_series(1, 40000) g",
+		`CREATE TABLE tag (name text COLLATE "POSIX" PRIMARY KEY, n int)`, "INSERT INTO tag SELECT md5(g::text), 0 FROM generate_series(1, 40000) g",
 		"CREATE TABLE log (n int GENERATED ALWAYS AS IDENTITY, v text, d date, twice int GENERATED ALWAYS AS (2 * n) STORED)",
 		`INSERT INTO log (v) SELECT '"\(' || g FROM generate_series(1, 100000) g`)
 	f.shell = f.with("WALPIPE_TARGET=" + f.main.dsn)

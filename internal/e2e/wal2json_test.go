@@ -45,7 +45,7 @@ var generated = map[string][]string{"line": {"total", "size"}, "tag": {"folded"}
 
 func TestRowLinesEqualWal2json(t *testing.T) {
 	forEachCase(t, func(t *testing.T, name string) {
-		s := newShellOn(t, wal2jsonSource, sharedTarget)
+		s := newShellOn(t, wal2jsonSource, wal2jsonSource)
 		s.loadCase(name, "schema.sql", s.source)
 		s.run("pgcapture --keyless full --until now > /dev/null; " + recvlogical + " --create-slot --plugin wal2json")
 		s.loadCase(name, "changes.sql", s.source)
@@ -92,8 +92,8 @@ func TestWal2jsonOutputApplies(t *testing.T) {
 	for _, name := range []string{"text_and_bytes", "toast_key_change", "truncate", "generated_columns", "partitions", "full_duplicates", "identifiers"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newShellOn(t, wal2jsonSource, sharedTarget)
-			throughBroker := newDatabase(t, sharedTarget)
+			s := newShellOn(t, wal2jsonSource, wal2jsonSource)
+			throughBroker := newDatabase(t, wal2jsonSource)
 			for _, db := range []*database{s.source, s.target, throughBroker} {
 				s.loadCase(name, "schema.sql", db)
 			}

@@ -104,8 +104,11 @@ func (p *Postgres) Upgrade() (*Postgres, error) {
 		if err := next.initdb(options); err != nil {
 			return err
 		}
-		return next.run("pg_upgrade", "--old-bindir", p.install.binDir, "--new-bindir", next.install.binDir,
-			"--old-datadir", p.Dir, "--new-datadir", next.Dir, "--username=postgres", "--no-sync")
+		args := []string{"--old-bindir", p.install.binDir, "--new-bindir", next.install.binDir, "--old-datadir", p.Dir, "--new-datadir", next.Dir, "--username=postgres"}
+		if next.Version() >= 15 {
+			args = append(args, "--no-sync")
+		}
+		return next.run("pg_upgrade", args...)
 	})
 }
 
