@@ -72,6 +72,18 @@ func TestFiltersShapeThePublication(t *testing.T) {
 	running.awaitLog(`not captured: \"Audit\".later`)
 }
 
+func TestLockedTableHoldsUpTheCaptureOfNoOther(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales, "CREATE TABLE daily (id int PRIMARY KEY) PARTITION BY LIST (id)", "CREATE TABLE daily_1 PARTITION OF daily DEFAULT")
+	s.run(createSlot)
+	_, err := s.source.connect().Exec(t.Context(), "BEGIN; LOCK daily")
+	must(t, err)
+	running := s.start("pgcapture --heartbeat 20ms")
+	running.awaitLog("no walpipe sink") // by when it has looked for new tables many times
+	s.sell(1)
+	running.awaitOutput(&running.stdout, `"table":"sale"`)
+}
+
 func TestGivenPublicationIsUsedAsItIs(t *testing.T) {
 	t.Parallel()
 	s := newShell(t, sales, "CREATE TABLE other (id int)").with(`WALPIPE_PUBLICATION=It's "mine", too`)

@@ -87,7 +87,7 @@ func (f *fleet) migrate(up string) {
 func (s *shell) schemaOf(db *database) string {
 	s.t.Helper()
 	// Replica identities differ: only main publishes.
-	return s.run("pg_dump --schema-only --no-publications -N walpipe '" + db.dsn + `' | grep -v -e '^\\' -e 'REPLICA IDENTITY' -e '^--' -e '^$' -e walpipe`)
+	return s.run(sharedTarget.Bin("pg_dump") + " --schema-only --no-publications -N walpipe '" + db.dsn + `' | grep -v -e '^\\' -e 'REPLICA IDENTITY' -e '^--' -e '^$' -e walpipe`)
 }
 
 func (w *worker) expectSameSchema(main *database) {

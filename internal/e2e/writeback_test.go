@@ -290,7 +290,7 @@ func TestNoSaleIsLost(t *testing.T) {
 		w.db.exec(comment("before"))
 		w.run("outboxrelay --until now > /dev/null")
 		clone := f.emptyNode(sharedTarget, "w")
-		f.run("pg_dump '" + w.db.dsn + "' | psql -qX -v ON_ERROR_STOP=1 '" + clone.db.dsn + "'")
+		f.run(sharedTarget.Bin("pg_dump") + " '" + w.db.dsn + "' | psql -qX -v ON_ERROR_STOP=1 '" + clone.db.dsn + "'")
 		w.db.exec(comment("first 1"), comment("first 2"))
 		f.exchange(w)
 		clone.db.exec(comment("second 1"), comment("second 2"), comment("second 3"))

@@ -83,7 +83,11 @@ func (m *Managed) Plan(ctx context.Context, conn *pgx.Conn, interim bool) (*Plan
 	}
 	var published, listed map[uint32]Treatment
 	const treatments = `(SELECT jsonb_object_agg(relid, CASE WHEN pubupdate THEN $2::int ELSE $3 END ORDER BY pubupdate) FROM pg_publication p, %s WHERE pubname = ANY ($1))`
-	err = conn.QueryRow(ctx, fmt.Sprintf("SELECT "+treatments+", "+treatments, "pg_get_publication_tables(pubname::text)",
+	// From PostgreSQL 16 pg_get_publication_tables locks each table, so one VACUUM FULL would hold up the capture of all.
+	const leaves = `LATERAL (WITH RECURSIVE tree (relid) AS (SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid
+		UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = relid JOIN pg_class c ON c.oid = inhrelid AND relispartition)
+		SELECT relid FROM tree JOIN pg_class c ON c.oid = relid WHERE relkind <> 'p') r`
+	err = conn.QueryRow(ctx, fmt.Sprintf("SELECT "+treatments+", "+treatments, leaves,
 		"LATERAL (SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid) r (relid)"), m.Names(), Whole, InsertsOnly).Scan(&published, &listed)
 	for _, t := range tables {
 		if t.WasTreated = published[t.OID]; t.attached {
