@@ -87,8 +87,9 @@ func TestEveryWayToScaleOutFollowsMigrationsUnderLoadAndKills(t *testing.T) {
 			r, kills := rand.New(rand.NewPCG(5, 6)), 0
 			for ; migrating.running() || kills < 12; kills++ {
 				time.Sleep(time.Duration(r.IntN(900)) * time.Millisecond) // long enough for a group to form now and then
-				pairs[r.IntN(len(pairs))].jobs[r.IntN(2)].signal(syscall.SIGKILL)
-				time.Sleep(10 * time.Millisecond)
+				victim := pairs[r.IntN(len(pairs))].jobs[r.IntN(2)]
+				victim.signal(syscall.SIGKILL)
+				victim.status()
 				revive(pairs)
 			}
 			migrating.expect(0)
@@ -103,7 +104,9 @@ func TestEveryWayToScaleOutFollowsMigrationsUnderLoadAndKills(t *testing.T) {
 			supervise(w.shell, relayUp, publishUp)
 			supervise(f.with("WALPIPE_TARGET="+f.main.dsn), "natssub"+up, "pgapply")
 			f.main.await("SELECT count(*) FROM walpipe.worker", "1")
-			f.run("schemactl verify")
+			verifying := f.start("schemactl verify")
+			eventually(t, "verify has ended", func() bool { revive(pairs); return !verifying.running() })
+			verifying.expect(0)
 			w.run("schemactl status")
 		})
 	}
