@@ -86,8 +86,9 @@ func (f *fleet) migrate(up string) {
 
 func (s *shell) schemaOf(db *database) string {
 	s.t.Helper()
-	// Replica identities differ: only main publishes.
-	return s.run(sharedTarget.Bin("pg_dump") + " --schema-only --no-publications -N walpipe '" + db.dsn + `' | grep -v -e '^\\' -e 'REPLICA IDENTITY' -e '^--' -e '^$' -e walpipe`)
+	// Replica identities differ: only main publishes. And only PostgreSQL 18 has names for NOT NULL.
+	return s.run(sharedTarget.Bin("pg_dump") + " --schema-only --no-publications -N walpipe '" + db.dsn + `' | grep -v -e '^\\' -e 'REPLICA IDENTITY' -e '^--' -e '^$' -e walpipe |
+		sed -E 's/CONSTRAINT \w+ NOT NULL/NOT NULL/'`)
 }
 
 func (w *worker) expectSameSchema(main *database) {
