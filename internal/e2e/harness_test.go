@@ -105,7 +105,12 @@ func ownPostgres(t *testing.T) *testserver.Postgres {
 
 func startBroker(t *testing.T, config string) *testserver.NATS {
 	t.Helper()
-	server, err := testserver.StartNATS(testserver.NATSOptions{Config: config})
+	return startBrokerWith(t, testserver.NATSOptions{Config: config})
+}
+
+func startBrokerWith(t *testing.T, options testserver.NATSOptions) *testserver.NATS {
+	t.Helper()
+	server, err := testserver.StartNATS(options)
 	must(t, err)
 	t.Cleanup(server.Close)
 	return server

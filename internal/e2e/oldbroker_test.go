@@ -9,17 +9,9 @@ import (
 // oldestBroker is the last release of the oldest series that walpipe supports.
 const oldestBroker = "2.9.25"
 
-func startOldBroker(t *testing.T, version string) *testserver.NATS {
-	t.Helper()
-	server, err := testserver.StartNATS(testserver.NATSOptions{Version: version})
-	must(t, err)
-	t.Cleanup(server.Close)
-	return server
-}
-
 func TestOldestBrokerCarriesAFleetWithLanesThroughARestart(t *testing.T) {
 	t.Parallel()
-	old := startOldBroker(t, oldestBroker)
+	old := startBrokerWith(t, testserver.NATSOptions{Version: oldestBroker})
 	f := newWritableFleet(t, sales, comments)
 	f.shell = f.with("WALPIPE_NATS=" + old.URL)
 	f.writeLanes("{match: sale, stream: $A, partitions: 2, key: id}")
@@ -59,7 +51,7 @@ func TestOldestBrokerCarriesAFleetWithLanesThroughARestart(t *testing.T) {
 
 func TestOlderBrokerIsRefusedByName(t *testing.T) {
 	t.Parallel()
-	s := newShell(t).with("WALPIPE_NATS=" + startOldBroker(t, "2.8.4").URL)
+	s := newShell(t).with("WALPIPE_NATS=" + startBrokerWith(t, testserver.NATSOptions{Version: "2.8.4"}).URL)
 	s.write("lines", insertLine("1", "0"))
 	for _, line := range []string{"natspub lines", "natssub"} {
 		s.fail(line, 1, "needs nats-server 2.9 or later, and this is 2.8.4", "upgrade the broker")

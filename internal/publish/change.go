@@ -51,10 +51,7 @@ func (s *splitter) awaitChange(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-	if err := first.retry(ctx, func(ctx context.Context) error {
-		_, err := first.recheck(ctx, first.subject, broker.Envelope{})
-		return err
-	}); err != nil {
+	if err := first.checkStillHeld(ctx, first.subject); err != nil {
 		return err
 	}
 	return s.checkEnds(ctx, first.split.Former, since, math.MaxUint64)
@@ -88,7 +85,7 @@ func (s *splitter) checkEnds(ctx context.Context, layout format.Layout, least, m
 func (s *splitter) openNewLanes(ctx context.Context) error {
 	first := s.lanes[0]
 	former := first.split.Former.Lanes()
-	fresh := slices.DeleteFunc(slices.Clone(s.lanes), func(l *lane) bool { return slices.Contains(former, l.name) })
+	fresh := s.lanesWhere(func(l *lane) bool { return !slices.Contains(former, l.name) })
 	opening := first.whole
 	opening.Prev, opening.Position = 1, first.split.Since
 	return cmp.Or(s.level(ctx, fresh, opening), flushAll(ctx, fresh))

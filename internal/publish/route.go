@@ -3,7 +3,6 @@ package publish
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/walpipe/walpipe/format"
@@ -31,7 +30,7 @@ func (s *splitter) route(ctx context.Context, rows func(each func(lane int, line
 		return err
 	}
 	whole := s.assign()
-	if barrier := slices.DeleteFunc(slices.Clone(s.lanes), func(l *lane) bool { return !l.isBarrier() }); len(barrier) > 0 {
+	if barrier := s.lanesWhere((*lane).isBarrier); len(barrier) > 0 {
 		// They meet just before the commit. What a lane waits for is sent first, so a reader of one stream never waits for itself.
 		before := s.current
 		before.Position--
@@ -131,7 +130,7 @@ func (s *splitter) openLanes(ctx context.Context) error {
 	}
 	s.through = s.current
 	s.through.Position = s.current.Prev
-	unknown := slices.DeleteFunc(slices.Clone(s.lanes), func(l *lane) bool { return !l.isUnknown() })
+	unknown := s.lanesWhere((*lane).isUnknown)
 	return cmp.Or(s.level(ctx, unknown, s.through), flushAll(ctx, unknown))
 }
 
@@ -141,6 +140,15 @@ func (s *splitter) level(ctx context.Context, which []*lane, to format.Stamp) (e
 		err = which[i].beat(ctx, to, s.timestamp)
 	}
 	return err
+}
+
+func (s *splitter) lanesWhere(is func(*lane) bool) (found []*lane) {
+	for _, l := range s.lanes {
+		if is(l) {
+			found = append(found, l)
+		}
+	}
+	return found
 }
 
 func flushAll(ctx context.Context, which []*lane) (err error) {

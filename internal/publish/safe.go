@@ -75,14 +75,19 @@ func (p *publisher) confirm(ctx context.Context) error {
 		if len(s.ageing) == 0 || time.Since(s.seen) < time.Second || p.conn.IsConnected() && time.Now().Before(s.ageing[0].ripe) {
 			continue
 		}
-		if err := p.retry(ctx, func(ctx context.Context) error {
-			_, err := p.recheck(ctx, s, broker.Envelope{})
-			return err
-		}); err != nil {
+		if err := p.checkStillHeld(ctx, s); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// checkStillHeld fails if the subject no longer ends with our last message.
+func (p *publisher) checkStillHeld(ctx context.Context, s *subject) error {
+	return p.retry(ctx, func(ctx context.Context) error {
+		_, err := p.recheck(ctx, s, broker.Envelope{})
+		return err
+	})
 }
 
 // Holds implements pipe.Sink.
