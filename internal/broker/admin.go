@@ -80,7 +80,6 @@ func (s *Stream) Oldest(ctx context.Context, origin string) (format.Stamp, error
 
 // DropIdleReaders deletes the consumers that a natssub has left behind, and returns what it did, or with dryRun would do.
 func (c *Conn) DropIdleReaders(ctx context.Context, dryRun bool) (dropped []string, err error) {
-	const idle = 45 * time.Second // longer than one of natssub's pulls
 	streams := c.StreamNames(ctx, jetstream.WithStreamListSubject("walpipe.>"))
 	for name := range streams.Name() {
 		stream, err := c.Stream(ctx, name)
@@ -93,6 +92,7 @@ func (c *Conn) DropIdleReaders(ctx context.Context, dryRun bool) (dropped []stri
 			if info.Delivered.Last != nil {
 				active = *info.Delivered.Last
 			}
+			idle := info.Config.InactiveThreshold * 3 / 4 // longer than one of natssub's pulls
 			if info.Config.Description != ReaderDescription || info.NumWaiting > 0 || time.Since(active) < idle {
 				continue
 			}

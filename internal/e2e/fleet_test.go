@@ -4,6 +4,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/walpipe/walpipe/internal/broker"
 )
 
 func TestWorkerFromASnapshotUnderLoadEndsIdentical(t *testing.T) {
@@ -28,6 +33,7 @@ func TestReconcileRoutesAddsAndRemoves(t *testing.T) {
 	f := newFleet(t, "tables:\n  - {match: sale}\n  - {match: 'audit.*', to: [warehouse-*]}", sales, "CREATE SCHEMA audit",
 		"CREATE TABLE audit.log (id int PRIMARY KEY)", "CREATE TABLE note (id int PRIMARY KEY)", "ALTER TABLE sale ADD FOREIGN KEY (amount) REFERENCES audit.log",
 		"INSERT INTO audit.log VALUES (0)", "INSERT INTO note VALUES (5)", "INSERT INTO sale VALUES (1, 0)")
+	f.shell = f.with("WALPIPE_NATS=" + startBroker(t, "").URL) // reconcile would name other tests' idle consumers
 	f.expect("schemactl reconcile topology.yaml", "nothing to change")
 	shop, warehouse := f.addWorker("shop-1"), f.addWorker("warehouse-1")
 	const all = "SELECT 's' || id FROM sale UNION SELECT 'a' || id FROM audit.log UNION SELECT 'n' || id FROM note ORDER BY 1"
@@ -56,7 +62,21 @@ func TestReconcileCleansUpOnlyItsOwn(t *testing.T) {
 	f := newFleet(t, everyTable, sales, "CREATE PUBLICATION theirs")
 	f.run("pgcapture --slot kept --until now; pgcapture --slot gone --until now")
 	f.main.exec("SELECT pg_drop_replication_slot('gone')")
-	f.expect("schemactl reconcile topology.yaml", "drop publication gone, which no slot can read")
+	own := startBroker(t, "")
+	f.shell = f.with("WALPIPE_NATS=" + own.URL)
+	f.run("natspub < /dev/null")
+	f.start("natssub").awaitLog("following")
+	conn, err := nats.Connect(own.URL)
+	must(t, err)
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	must(t, err)
+	for name, description := range map[string]string{"dead": broker.ReaderDescription, "theirs": ""} {
+		_, err := js.CreateConsumer(t.Context(), f.stream, jetstream.ConsumerConfig{Durable: name, Description: description})
+		must(t, err)
+	}
+	f.expect("schemactl reconcile topology.yaml", lines("drop publication gone, which no slot can read", "drop the idle consumer dead of stream "+f.stream))
+	f.expect("schemactl reconcile topology.yaml", "nothing to change")
 	f.main.expect("SELECT pubname FROM pg_publication ORDER BY 1", "kept kept_inserts theirs walpipe walpipe_inserts")
 }
 
