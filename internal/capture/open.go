@@ -24,16 +24,16 @@ func (s *session) open(ctx context.Context, slotIsNew bool) error {
 	}
 	s.opened = true
 	wait := pipe.Brief
-	if s.config.Snapshot && !slotIsNew || len(s.narrowed) > 0 {
+	if s.config.Snapshot && !slotIsNew || len(s.narrowed) > 0 || s.notes.Owes(s.confirmed) || s.restarted() {
 		wait = time.Second
 	}
 	if err := s.out.AwaitSink(ctx, wait); err != nil {
 		return err
 	}
-	if err := s.resume(); err != nil {
-		return err
-	}
 	return fault.Retry(ctx, postgres.Transient, func() error {
+		if err := s.resume(ctx); err != nil {
+			return err
+		}
 		return s.catalog.use(ctx, func(conn *pgx.Conn) error {
 			if err := s.narrow(ctx, conn); err != nil {
 				return err
@@ -60,21 +60,14 @@ func (s *session) narrow(ctx context.Context, conn *pgx.Conn) error {
 	return nil
 }
 
-// remembersSnapshot reports whether there is a place on the server for the snapshot's state.
-func (s *session) remembersSnapshot() bool {
-	return s.managed != nil && s.config.Slot != "" && s.standby == nil
-}
-
 func (s *session) decideSnapshot(ctx context.Context, conn *pgx.Conn, slotIsNew bool) error {
 	held, holds := s.held()
-	if s.needSnapshot = s.config.Snapshot && !holds; !s.remembersSnapshot() || !s.config.Snapshot && !slotIsNew {
+	if s.needSnapshot = s.config.Snapshot && !holds; !s.keepsNotes() || !s.config.Snapshot && !slotIsNew {
 		return nil
 	}
-	state, err := s.managed.Snapshot(ctx, conn)
+	state := s.notes.Snapshot
 	next := state
 	switch {
-	case err != nil:
-		return err
 	case slotIsNew && !s.needSnapshot:
 		next = publication.SnapshotNone
 	case slotIsNew:
@@ -91,18 +84,13 @@ func (s *session) decideSnapshot(ctx context.Context, conn *pgx.Conn, slotIsNew 
 	case state == publication.SnapshotNone:
 		next = publication.SnapshotSent
 	}
-	if next != state {
-		_, err = conn.Exec(ctx, s.managed.SetSnapshot(next))
-	}
-	return err
+	return s.notebook.Amend(ctx, conn, func(n *publication.Notes) { n.Snapshot = next })
 }
 
 // noteSnapshotHeld records that the sink has called the snapshot safe. Failing only delays that.
 func (s *session) noteSnapshotHeld(ctx context.Context) {
-	if at := format.LSN(s.snapshotAt.Load()); at != 0 && s.remembersSnapshot() && s.safe() >= at && s.catalog.use(ctx, func(conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, s.managed.SetSnapshot(publication.SnapshotHeld))
-		return err
-	}) == nil {
+	at := format.LSN(s.snapshotAt.Load())
+	if at != 0 && s.safe() >= at && s.amend(ctx, func(n *publication.Notes) { n.Snapshot = publication.SnapshotHeld }) == nil {
 		s.snapshotAt.Store(0)
 	}
 }

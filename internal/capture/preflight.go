@@ -62,6 +62,9 @@ func (c *capture) preparePublication(ctx context.Context, conn *pgx.Conn, slotEx
 		if main, err := publication.Load(ctx, conn, name); err == nil && main.Choice.IsMain() {
 			c.publications = main.Names()
 		}
+		if own, err := publication.Load(ctx, conn, c.slot); err == nil && own.Exists {
+			c.notebook = own
+		}
 		var exists bool
 		if err := conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1)", name).Scan(&exists); err != nil || exists {
 			return err
@@ -78,7 +81,7 @@ func (c *capture) preparePublication(ctx context.Context, conn *pgx.Conn, slotEx
 	if slotExists && !c.managed.Exists {
 		return c.managed.CheckOlderThanSlot()
 	}
-	c.publications = c.managed.Names()
+	c.publications, c.notebook = c.managed.Names(), c.managed
 	if standby && c.managed.Exists && c.choice.Filter.IsZero() && c.choice.Keyless == "" {
 		return nil
 	}

@@ -27,8 +27,9 @@ type capture struct {
 	lines   *translator
 
 	slot         string
-	systemID     string
+	origin       string
 	managed      *publication.Managed // nil with --publication
+	notebook     *publication.Managed // the slot's own publication, if it has one, whichever is read
 	publications []string
 	opened       bool
 	needSnapshot bool
@@ -63,7 +64,13 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 	defer c.catalog.close()
 	defer c.dropTemporaryPublication()
 
-	err = fault.Retry(ctx, c.transient, func() error { return c.attempt(ctx) })
+	err = fault.Retry(ctx, c.transient, func() error {
+		for {
+			if err := c.attempt(ctx); !errors.Is(err, errRowsAdded) {
+				return err
+			}
+		}
+	})
 	return out.Outcome(ctx, err, config.Until != Until{})
 }
 
@@ -101,7 +108,7 @@ var errStartOver = errors.New("connecting again")
 // held returns what the sink held of this origin when it connected.
 func (c *capture) held() (format.Stamp, bool) {
 	ledger, _ := c.out.Held()
-	stamp, ok := ledger[c.slot+"@"+c.systemID]
+	stamp, ok := ledger[c.origin]
 	return stamp, ok
 }
 

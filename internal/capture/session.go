@@ -25,8 +25,11 @@ type session struct {
 	history postgres.History
 	// confirmed is the slot's own position.
 	confirmed format.LSN
-	meter     *progress.Meter // set while catching up
-	status    *statusSender   // set while streaming
+	// started is when this run of the server began, as the notes spell it.
+	started int64
+	notes   publication.Notes
+	meter   *progress.Meter // set while catching up
+	status  *statusSender   // set while streaming
 }
 
 // connect checks the server, and then creates whatever of publication and slot is missing.
@@ -69,7 +72,7 @@ func (c *capture) connect(ctx context.Context) (_ *session, err error) {
 		if slot != nil {
 			s.confirmed = slot.Confirmed
 		}
-		return s.identify(ctx)
+		return cmp.Or(s.identify(ctx), s.readNotes(ctx, conn))
 	})
 }
 
@@ -77,23 +80,23 @@ func (s *session) identify(ctx context.Context) (err error) {
 	if s.history, err = postgres.ReadHistory(ctx, s.conn.PgConn); err != nil {
 		return err
 	}
-	if s.opened && s.history.SystemID != s.systemID {
-		return fault.Fixf("check --source; a rebuilt cluster is a new origin", "the source is now another cluster: its system id is %s, not %s",
-			s.history.SystemID, s.systemID)
+	if origin := s.history.Origin(s.slot); !s.opened {
+		s.origin = origin
+	} else if origin != s.origin {
+		return fault.Fixf("check --source; a rebuilt cluster is a new origin", "the source is now another cluster: %s, not %s", origin, s.origin)
 	}
-	if s.opened {
-		if err := s.history.CheckContains(s.lines.stamp); err != nil {
-			return err
-		}
-	}
-	s.systemID = s.history.SystemID
-	s.lines.connected(s.history.Origin(s.slot), s.history.Timeline, s.vouch)
 	return nil
 }
 
 // read writes the snapshot, the backlog and the live changes, and ends only with an error.
 func (s *session) read(ctx context.Context) error {
 	health.Working()
+	if s.opened {
+		if err := s.checkHistory(ctx, s.lines.stamp); err != nil {
+			return err
+		}
+	}
+	s.lines.connected(s.origin, s.history.Timeline, s.vouch)
 	slotIsNew := s.confirmed == 0
 	if slotIsNew {
 		var err error
@@ -118,6 +121,17 @@ func (s *session) read(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := s.catalog.use(ctx, func(conn *pgx.Conn) error { return s.readNotes(ctx, conn) }); err != nil {
+		return err
+	}
+	if s.notes.Owes(s.lines.stamp.Position) {
+		return s.addRows(ctx)
+	}
+	return s.follow(ctx)
+}
+
+// follow writes the backlog and the live changes, and ends only with an error.
+func (s *session) follow(ctx context.Context) error {
 	if s.lines.done() {
 		return errReached
 	}

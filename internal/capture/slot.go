@@ -16,13 +16,10 @@ import (
 )
 
 // resume starts the chain where the sink left off, or else where the slot did.
-func (s *session) resume() error {
+func (s *session) resume(ctx context.Context) error {
 	s.lines.startAt(s.confirmed)
 	held, ok := s.held()
-	if !ok {
-		return nil
-	}
-	if err := s.history.CheckContains(held); err != nil {
+	if err := s.checkHistory(ctx, held); err != nil || !ok {
 		return err
 	}
 	if held.Position < s.confirmed {
@@ -63,7 +60,7 @@ func (s *session) safe() format.LSN {
 	if held, ok := s.held(); ok && s.history.CheckContains(held) != nil {
 		return 0
 	}
-	return min(s.out.Safe(s.history.Origin(s.slot)), format.LSN(s.lines.written.Load()))
+	return min(s.out.Safe(s.origin), format.LSN(s.lines.written.Load()))
 }
 
 // advanceSlot confirms what is safe while no replication stream is open. Failing only delays it.

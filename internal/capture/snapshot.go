@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,11 +50,16 @@ func (s *session) snapshot(ctx context.Context, slotIsNew bool) error {
 			return err
 		}
 	}
-	tables, err := s.lockTables(ctx)
+	tables, err := s.lockTables(ctx, func(snapshotTable) bool { return true })
+	if err == nil && len(s.notes.Added) > 0 {
+		err = s.amend(ctx, func(n *publication.Notes) { n.AddedAt = position })
+	}
 	if err != nil {
 		return err
 	}
-	if err := s.writeSnapshot(ctx, tables, position); err != nil {
+	stamp := s.lines.next(position)
+	stamp.Prev, stamp.Snapshot = position, true // it follows nothing that a sink may hold
+	if err := s.writeTables(ctx, tables, stamp, false); err != nil {
 		return err
 	}
 	s.needSnapshot = false
@@ -65,7 +71,7 @@ func (s *session) snapshot(ctx context.Context, slotIsNew bool) error {
 }
 
 // lockTables keeps out TRUNCATE and table rewrites, which would empty a table even for an older snapshot.
-func (s *session) lockTables(ctx context.Context) (tables []snapshotTable, err error) {
+func (s *session) lockTables(ctx context.Context, wanted func(snapshotTable) bool) (tables []snapshotTable, err error) {
 	names := make([]string, len(s.publications))
 	for i, name := range s.publications {
 		names[i] = postgres.Literal(name)
@@ -74,8 +80,11 @@ func (s *session) lockTables(ctx context.Context) (tables []snapshotTable, err e
 	if err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(listing, &tables); err != nil || len(tables) == 0 {
+	if err := json.Unmarshal(listing, &tables); err != nil {
 		return nil, err
+	}
+	if tables = slices.DeleteFunc(tables, func(t snapshotTable) bool { return !wanted(t) }); len(tables) == 0 {
+		return nil, nil
 	}
 	var locks, oids []string
 	for _, t := range tables {
@@ -90,7 +99,8 @@ func (s *session) lockTables(ctx context.Context) (tables []snapshotTable, err e
 	return tables, err
 }
 
-func (s *session) writeSnapshot(ctx context.Context, tables []snapshotTable, position format.LSN) error {
+// writeTables writes their rows as one transaction.
+func (s *session) writeTables(ctx context.Context, tables []snapshotTable, stamp format.Stamp, emptyFirst bool) error {
 	var estimate, written int64
 	for _, t := range tables {
 		estimate += t.Rows
@@ -98,15 +108,13 @@ func (s *session) writeSnapshot(ctx context.Context, tables []snapshotTable, pos
 	meter := progress.Start("snapshot", "rows", estimate)
 	defer meter.Stop()
 
-	lines := s.lines
-	stamp := lines.next(position)
-	stamp.Prev, stamp.Snapshot = position, true // it follows nothing that a sink may hold
+	lines, position := s.lines, stamp.Position
 	lines.setHeader(0, time.Now(), position)
 	s.out.Buffer = format.AppendBegin(s.out.Buffer, &lines.header, &stamp)
 	s.out.Began()
 	for i := range tables {
 		meter.Label(tables[i].name().String())
-		if err := s.copyTable(ctx, &tables[i], lines.begin(position), func() { written++; meter.Add(1) }); err != nil {
+		if err := s.copyTable(ctx, &tables[i], lines.begin(position), emptyFirst, func() { written++; meter.Add(1) }); err != nil {
 			return fmt.Errorf("snapshot of %s: %w", tables[i].name(), err)
 		}
 	}
@@ -116,10 +124,13 @@ func (s *session) writeSnapshot(ctx context.Context, tables []snapshotTable, pos
 	return s.out.Flush()
 }
 
-func (s *session) copyTable(ctx context.Context, t *snapshotTable, header *format.Header, count func()) error {
+func (s *session) copyTable(ctx context.Context, t *snapshotTable, header *format.Header, emptyFirst bool, count func()) error {
 	table, err := s.catalog.compile(ctx, &t.Relation, &s.config)
 	if err != nil || table.local {
 		return err
+	}
+	if emptyFirst {
+		s.out.Buffer = table.encoder.Append(s.out.Buffer, format.Truncate, header, nil, nil)
 	}
 	columns := make([]string, len(t.Columns))
 	for i, column := range t.Columns {

@@ -3,6 +3,7 @@ package capture
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,8 @@ type translator struct {
 
 	message pgoutput.Message
 	tables  map[uint32]*table
+	// withheld tables' changes are left out, since their rows are yet to be written.
+	withheld []uint32
 	// open is the position of the transaction that the server is sending, or 0. It is written from its first change on.
 	open      format.LSN
 	clock     format.Clock
@@ -92,6 +95,9 @@ func (t *translator) translate(ctx context.Context, lsn format.LSN, data []byte)
 		if err == nil && table.commands && !t.onMain { // it may have become one since the start
 			t.onMain, err = t.catalog.publishesMain(ctx, t.publication)
 			table.commands, table.local = t.onMain, !t.onMain
+		}
+		if err == nil && slices.Contains(t.withheld, m.Relation.OID) {
+			table.local = true
 		}
 		t.tables[m.Relation.OID] = table
 		return err

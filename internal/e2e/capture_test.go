@@ -285,7 +285,7 @@ func TestLaterPartitions(t *testing.T) {
 	if running.expect(0, "no table matches an exclusion"); strings.Contains(running.stdout.String(), `"secret"`) {
 		t.Fatal("an excluded partition was written")
 	}
-	s.run("pgcapture --until now", "need their existing rows", "tables=public.loaded\n")
+	s.expect("pgcapture --until now"+actions, "I:made T:loaded I:loaded", "writes their existing rows", "tables=public.loaded\n")
 }
 
 func TestSlotIsBusyDuringItsSnapshot(t *testing.T) {

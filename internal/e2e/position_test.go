@@ -176,6 +176,42 @@ func TestFailoverThatLostCommitsIsAFork(t *testing.T) {
 	s.target.expect(saleIDs, "1 2")
 }
 
+func TestSourcePutBackFromACopyOfItsFilesIsAFork(t *testing.T) {
+	t.Parallel()
+	original := ownPostgres(t)
+	s := newShellOn(t, original, sharedTarget, sales)
+	s.run("pgcapture --until now | natspub")
+	s.sell(1)
+	must(t, original.Stop("fast"))
+	putBack := func() *shell {
+		server, err := original.Copy()
+		must(t, err)
+		t.Cleanup(server.Close)
+		restored := s.with("WALPIPE_SOURCE=" + server.DSN(s.source.name))
+		restored.source = &database{t, server, s.source.name, server.DSN(s.source.name)}
+		return restored
+	}
+	seenAtOnce, seenLate := putBack(), putBack()
+	const grow = "SELECT pg_logical_emit_message(true, '', repeat('x', 100000))"
+
+	// An ordinary restart is no fork, though the sink is ahead of the slot.
+	must(t, original.Start())
+	s.sell(2)
+	s.source.exec(grow)
+	s.run("pgcapture --until now | natspub")
+	must(t, original.Stop("fast"))
+	must(t, original.Start())
+	s.run("pgcapture --until now | natspub")
+
+	seenAtOnce.fail("pgcapture --until now | natspub", 1, "fork in")
+	seenLate.sell(3)
+	for _, restored := range []*shell{seenAtOnce, seenLate} {
+		restored.source.exec(grow, grow, grow)
+		restored.fail("pgcapture --until now | natspub", 1, "fork in", "docs/runbook.md, Fork")
+	}
+	s.expect("natssub --until now"+insertedIDs, "1 2")
+}
+
 func TestSnapshotFlagCanStayAndCannotComeLate(t *testing.T) {
 	t.Parallel()
 	s := newShell(t, sales)

@@ -15,6 +15,9 @@ import (
 
 // carryOut changes what differs from the plan, and nothing if all is as planned.
 func (m *Managed) carryOut(ctx context.Context, conn *pgx.Conn, p *Plan) error {
+	if err := p.checkKeyless(m.Choice); err != nil {
+		return err
+	}
 	statements, added, err := m.membershipChanges(ctx, conn, p)
 	if err != nil {
 		return err
@@ -24,6 +27,9 @@ func (m *Managed) carryOut(ctx context.Context, conn *pgx.Conn, p *Plan) error {
 	}
 	if m.Comment() != m.stored {
 		statements = append(statements, "COMMENT ON PUBLICATION "+postgres.Ident(m.Slot)+" IS "+postgres.Literal(m.Comment()))
+	}
+	if p.notes != nil {
+		statements = append(statements, m.storeNotes(*p.notes))
 	}
 	if len(statements)+len(p.MadeFull) == 0 {
 		return nil
@@ -39,6 +45,7 @@ func (m *Managed) carryOut(ctx context.Context, conn *pgx.Conn, p *Plan) error {
 	if err := withShortLocks(ctx, conn, statements...); err != nil {
 		return fmt.Errorf("set up publication %s: %w", m.Slot, err)
 	}
+	m.Exists, m.stored = true, m.Comment()
 	return nil
 }
 
@@ -50,7 +57,7 @@ func (m *Managed) creation(conn *pgx.Conn) []string {
 	return []string{
 		"CREATE PUBLICATION " + postgres.Ident(names[0]) + " WITH (publish = 'insert, update, delete, truncate'" + generated + ")",
 		"CREATE PUBLICATION " + postgres.Ident(names[1]) + " WITH (publish = 'insert, truncate'" + generated + ")",
-		m.SetSnapshot(SnapshotNone),
+		m.storeNotes(Notes{}),
 	}
 }
 

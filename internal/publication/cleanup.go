@@ -91,8 +91,10 @@ func DropLeftovers(ctx context.Context, conn *pgx.Conn, dryRun bool) (dropped []
 	}
 	for _, name := range names {
 		slot, err := FindSlot(ctx, conn, name)
-		if err != nil || name == MainSlot || slot != nil && slot.Invalid == "" {
-			continue // also another database's slot of the same name
+		if err != nil && !errors.Is(err, errForeignSlot) {
+			return nil, err
+		} else if err != nil || name == MainSlot || slot != nil && slot.Invalid == "" {
+			continue
 		}
 		if dropped = append(dropped, "drop publication "+name+", which no slot can read"); slot != nil {
 			dropped = append(dropped, "drop the invalidated slot "+name)

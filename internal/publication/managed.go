@@ -25,7 +25,9 @@ type Managed struct {
 	Slot   string
 	Choice Choice
 	Exists bool
-	stored string // the comment
+	// AddedAreNew means that no sink can have rows of the notes' added tables: this process has just found them.
+	AddedAreNew bool
+	stored      string // the comment
 }
 
 // Names returns the two publications' names.
@@ -63,16 +65,10 @@ func Load(ctx context.Context, conn *pgx.Conn, slot string) (*Managed, error) {
 // Align makes the publications match the choice and the tables. If interim, keyless tables are left out and not refused.
 func (m *Managed) Align(ctx context.Context, conn *pgx.Conn, interim bool) (*Plan, error) {
 	p, err := m.Plan(ctx, conn, interim)
-	if err == nil && !interim {
-		err = p.checkKeyless(m.Choice)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = m.carryOut(ctx, conn, p)
-	}
-	if err == nil {
-		m.Exists, m.stored = true, m.Comment()
-	}
-	return p, err
+	return p, m.carryOut(ctx, conn, p)
 }
 
 // Plan says what Align would do.

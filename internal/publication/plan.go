@@ -24,18 +24,21 @@ type Plan struct {
 	MadeFull, Keyless, Refused, Unlogged []*Table
 	// listed are the tables that each publication names.
 	listed map[Treatment][]*Table
+	// notes, if set, are stored in the transaction that changes the publications.
+	notes   *Notes
+	interim bool
 }
 
 // newPlan, if interim, changes no table: in the middle of a migration, a key may be yet to come.
 func newPlan(tables []*Table, choice Choice, interim bool) *Plan {
-	p := &Plan{Tables: tables, listed: map[Treatment][]*Table{}}
+	p := &Plan{Tables: tables, interim: interim, listed: map[Treatment][]*Table{}}
 	// Naming a partitioned table takes in its future partitions, so it is named wherever that is harmless.
 	listing := map[*Table]Treatment{}
 	for _, t := range tables {
 		switch t.Rule, t.Chosen = choice.rule(t); {
 		case !t.Chosen:
 		case !t.Partitioned:
-			t.Treatment = p.treat(t, interim)
+			t.Treatment = p.treat(t)
 			listing[t] = t.Treatment
 		case t.byPrimaryKey:
 			listing[t] = Whole
@@ -63,7 +66,7 @@ func newPlan(tables []*Table, choice Choice, interim bool) *Plan {
 	return p
 }
 
-func (p *Plan) treat(t *Table, interim bool) Treatment {
+func (p *Plan) treat(t *Table) Treatment {
 	// A worker needs every column of each change to a table that it writes, since its own row may differ.
 	needsFull := t.Rule.Writable && !t.full || !t.identified && t.Rule.Keyless == KeylessFull
 	switch {
@@ -71,7 +74,7 @@ func (p *Plan) treat(t *Table, interim bool) Treatment {
 		t.Chosen, p.Unlogged = false, append(p.Unlogged, t)
 	case t.identified && !needsFull:
 		return Whole
-	case needsFull && t.fullWorks && !interim:
+	case needsFull && t.fullWorks && !p.interim:
 		p.MadeFull = append(p.MadeFull, t)
 		return Whole
 	case !needsFull && t.Rule.Keyless == KeylessInserts:
@@ -86,7 +89,7 @@ func (p *Plan) treat(t *Table, interim bool) Treatment {
 }
 
 func (p *Plan) checkKeyless(choice Choice) error {
-	if len(p.Refused) == 0 {
+	if len(p.Refused) == 0 || p.interim {
 		return nil
 	}
 	how := "--exclude the table, or pass --keyless "

@@ -37,7 +37,7 @@ func Problems(ctx context.Context, conn *pgx.Conn, slot string) (problems []erro
 		again = "run `schemactl reconcile`"
 	}
 	if missed := where(p.Tables, func(t *Table) bool { return t.Chosen && !t.Partitioned && t.WasTreated == LeftOut }); len(missed) > 0 {
-		problems = append(problems, fault.Fixf("create them on the sinks, then "+again+" to add them",
+		problems = append(problems, fault.Fixf("create them on the sinks, then "+again+" to add them, with their rows",
 			"new tables, or the rows that partitions were attached with, are not captured: %s", List(missed)))
 	}
 	if broken := where(p.Tables, func(t *Table) bool { return t.WasTreated == Whole && !t.identified }); len(broken) > 0 {

@@ -35,6 +35,8 @@ func CheckSlotName(name string) error {
 	return nil
 }
 
+var errForeignSlot = errors.New("is not a pgoutput slot of this database, or is set for two-phase commits")
+
 // FindSlot returns nil if there is no such slot, and an error if it is of no use to walpipe.
 func FindSlot(ctx context.Context, conn *pgx.Conn, name string) (*Slot, error) {
 	slot := &Slot{Name: name}
@@ -52,8 +54,7 @@ func FindSlot(ctx context.Context, conn *pgx.Conn, name string) (*Slot, error) {
 	case err != nil:
 		return nil, err
 	case !usable:
-		return nil, fault.Fixf("choose another --slot; pg_replication_slots shows whose this one is",
-			"slot %s is not a pgoutput slot of this database, or is set for two-phase commits", name)
+		return nil, fault.Fix(fmt.Errorf("slot %s %w", name, errForeignSlot), "choose another --slot; pg_replication_slots shows whose this one is")
 	}
 	return slot, nil
 }

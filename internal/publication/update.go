@@ -20,6 +20,7 @@ func (m *Managed) Update(ctx context.Context, conn *pgx.Conn, wanted Choice) err
 		}
 		return fault.Fixf("change the topology file and reconcile, or use another --slot", "slot %s is a main's, so its tables cannot be chosen by flags", m.Slot)
 	}
+	before := *m
 	if !wanted.Filter.IsZero() {
 		m.Choice.Filter = wanted.Filter
 	} else if stored := m.Choice.Filter; !stored.IsZero() {
@@ -33,20 +34,54 @@ func (m *Managed) Update(ctx context.Context, conn *pgx.Conn, wanted Choice) err
 		}
 	}
 	m.Choice.Keyless = cmp.Or(wanted.Keyless, m.Choice.Keyless)
-	existed := m.Exists
-	p, err := m.Align(ctx, conn, false)
+	p, err := m.Plan(ctx, conn, false)
+	if err != nil {
+		return err
+	}
+	owed, err := m.noteAdded(ctx, conn, p, before.Choice)
+	if err == nil {
+		err = m.carryOut(ctx, conn, p)
+	}
 	if err != nil {
 		return err
 	}
 	for _, t := range p.MadeFull {
 		slog.Info("set REPLICA IDENTITY FULL", "table", t.String())
 	}
-	if p.Warn(); existed {
+	if p.Warn(); before.Exists {
+		warn("tables added: pgcapture writes their existing rows, and then their changes", owed)
 		warn("tables added: their changes flow from now on, and they need their existing rows (docs/capture.md, Changing the filter)",
-			where(p.Tables, func(t *Table) bool { return t.Treatment > t.WasTreated }))
+			where(p.Tables, func(t *Table) bool { return t.Treatment > t.WasTreated && !slices.Contains(owed, t) }))
 		warn("tables removed: their changes are no longer captured", where(p.Tables, func(t *Table) bool { return t.Treatment == LeftOut && t.WasTreated != LeftOut }))
 	}
 	return nil
+}
+
+// noteAdded returns, and has the plan note, the joining tables whose rows the slot owes its sink: those
+// that it should have captured all along, and after a snapshot, which made the sink a copy, any.
+func (m *Managed) noteAdded(ctx context.Context, conn *pgx.Conn, p *Plan, before Choice) ([]*Table, error) {
+	slot, err := FindSlot(ctx, conn, m.Slot)
+	if slot == nil || !m.Exists {
+		return nil, err
+	}
+	notes, err := m.Notes(ctx, conn)
+	missed := func(t *Table) bool { _, chosen := before.rule(t); return chosen }
+	owed := where(p.Tables, func(t *Table) bool {
+		return t.Treatment > t.WasTreated && (notes.Snapshot != SnapshotNone || t.WasTreated == LeftOut && missed(t))
+	})
+	if err != nil || len(owed) == 0 {
+		return nil, err
+	}
+	if !notes.Owes(slot.Confirmed) {
+		notes.Added = nil
+	}
+	m.AddedAreNew = len(notes.Added) == 0
+	for _, t := range owed {
+		notes.Added = append(notes.Added, t.OID)
+		m.AddedAreNew = m.AddedAreNew && t.WasTreated == LeftOut && missed(t) && !t.attached
+	}
+	notes.AddedAt, p.notes = 0, &notes
+	return owed, nil
 }
 
 // Narrowing returns the tables that Update would stop publishing, and whether it would publish others.
