@@ -4,6 +4,9 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+# As in the packages, so that the tests run what is shipped and everything is compiled once.
+export CGO_ENABLED=0 GOFLAGS="-trimpath ${GOFLAGS-}"
+
 # Root's home is closed to the unprivileged user that runs PostgreSQL.
 if ((EUID == 0)); then
   cache=/var/cache/walpipe

@@ -11,6 +11,7 @@ import (
 func TestBinaryCopyAgreesWithTheServer(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
+	conn := s.target.connect()
 	for kind, spellings := range map[string][]string{
 		"int2":         {"0", "-32768", "32767", "+5", " 7", "32768", "x", ""},
 		"int8":         {"-9223372036854775808", "9223372036854775807", "9223372036854775808"},
@@ -31,13 +32,14 @@ func TestBinaryCopyAgreesWithTheServer(t *testing.T) {
 	} {
 		for _, spelling := range spellings {
 			table := uniqueName("t")
-			s.target.exec(fmt.Sprintf("CREATE TABLE %s (v %s); CREATE TABLE %[1]s_plain (v %[2]s)", table, kind))
+			_, err := conn.Exec(t.Context(), fmt.Sprintf("CREATE TABLE %s (v %s); CREATE TABLE %[1]s_plain (v %[2]s)", table, kind))
+			must(t, err)
 			line := `{"action":"I","schema":"public","table":"` + table + `%s","columns":[{"name":"v","value":` + strconv.Quote(spelling) + "}]}\n"
 			// One row is inserted by a statement, and ten by COPY.
 			s.write("one", fmt.Sprintf(line, "_plain"))
 			s.write("ten", begin+strings.Repeat(fmt.Sprintf(line, ""), 10)+commit)
 			plain, copied := s.spawn("pgapply one", nil, nil).status(), s.spawn("pgapply ten", nil, nil).status()
-			want, got := s.target.value("SELECT v FROM "+table+"_plain"), s.target.value("SELECT v FROM "+table+" LIMIT 1")
+			want, got := s.target.valueOn(conn, "SELECT v FROM "+table+"_plain"), s.target.valueOn(conn, "SELECT v FROM "+table+" LIMIT 1")
 			if plain != copied || got != want {
 				t.Errorf("%s %q: COPY gives status %d and %q, a statement %d and %q", kind, spelling, copied, got, plain, want)
 			}

@@ -30,6 +30,7 @@ func TestCasesEndIdentical(t *testing.T) {
 		s.run("pgcapture --until now --catch-up never | cat > streamed; pgcapture --until now --catch-up always | cat > stepped")
 		s.run(`changes() { grep -v -e '^{"action":"[BC]","timestamp"' -e '"walpipe":{' "$1"; }; cmp <(changes streamed) <(changes stepped)`)
 		s.run("natspub streamed")
+		want := s.source.digest()
 		for _, route := range []string{
 			"pgapply --batch-bytes 1 stepped",
 			"natssub --until now | pgapply",
@@ -41,7 +42,7 @@ func TestCasesEndIdentical(t *testing.T) {
 			s.loadCase(name, "schema.sql", target)
 			t.Log(route)
 			s.with("WALPIPE_TARGET=" + target.dsn).run(route)
-			target.expectSameAs(s.source)
+			target.expectDigest(want)
 		}
 	})
 }

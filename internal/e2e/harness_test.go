@@ -79,7 +79,7 @@ func runTests(m *testing.M) (err error) {
 
 // quick leaves out fsync, which matters only when the machine itself crashes.
 func quick(settings map[string]string) testserver.PostgresOptions {
-	all := map[string]string{"fsync": "off", "wal_writer_delay": "10ms"}
+	all := map[string]string{"fsync": "off", "wal_writer_delay": "10ms", "jit": "off"}
 	for name, value := range settings {
 		all[name] = value
 	}
@@ -182,6 +182,11 @@ func (d *database) value(query string) string {
 	conn, err := pgx.Connect(context.Background(), d.dsn)
 	must(d.t, err)
 	defer conn.Close(context.Background())
+	return d.valueOn(conn, query)
+}
+
+func (d *database) valueOn(conn *pgx.Conn, query string) string {
+	d.t.Helper()
 	result := conn.PgConn().ExecParams(context.Background(), query, nil, nil, nil, nil).Read()
 	must(d.t, result.Err)
 	var values []string
@@ -200,7 +205,9 @@ func (d *database) expect(query, want string) {
 
 func (d *database) await(query, want string) {
 	d.t.Helper()
-	eventually(d.t, query+" gives "+want, func() bool { return d.value(query) == want })
+	conn := d.connect()
+	defer conn.Close(context.Background())
+	eventually(d.t, query+" gives "+want, func() bool { return d.valueOn(conn, query) == want })
 }
 
 func (d *database) digest() string {
@@ -212,27 +219,39 @@ func (d *database) digest() string {
 
 func (d *database) expectSameAs(other *database) {
 	d.t.Helper()
-	if got, want := d.digest(), other.digest(); got != want || want == "" {
+	d.expectDigest(other.digest())
+}
+
+func (d *database) expectDigest(want string) {
+	d.t.Helper()
+	if got := d.digest(); got != want || want == "" {
 		d.t.Fatalf("the databases differ\n got:\n%s\nwant:\n%s", got, want)
 	}
 }
 
 func (d *database) awaitSameAs(other *database) {
 	d.t.Helper()
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline) && d.digest() != other.digest(); {
-		time.Sleep(50 * time.Millisecond)
+	if !comesTrue(func() bool { want := other.digest(); return want != "" && d.digest() == want }) {
+		d.expectSameAs(other)
 	}
-	d.expectSameAs(other)
 }
 
-const patience = 90 * time.Second
+const patience = 2 * time.Minute
+
+// comesTrue asks less and less often: most conditions start a server process, which would slow what they wait for.
+func comesTrue(condition func() bool) bool {
+	for started := time.Now(); !condition(); time.Sleep(min(20*time.Millisecond+time.Since(started)/4, 500*time.Millisecond)) {
+		if time.Since(started) > patience {
+			return false
+		}
+	}
+	return true
+}
 
 func eventually(t *testing.T, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
+	if !comesTrue(condition) {
+		t.Fatalf("gave up waiting until %s", what)
 	}
 }
 

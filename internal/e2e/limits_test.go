@@ -39,7 +39,7 @@ func TestHostileLinesAreRefusedUnderAMemoryCap(t *testing.T) {
 		s.failCapped(sink+" wide", "wide, line 1", "more than 1664 columns")
 		s.failCapped(sink+" timeline", "timeline, line 1", "not a timeline")
 	}
-	s.fail(capped+"natspub /dev/zero", 2, "memory") // the cap bites: a line may be 1 GiB by default
+	s.fail(capped+"natspub /dev/zero", 2, "goroutine") // the cap bites, and the runtime dies: a line may be 1 GiB by default
 }
 
 func TestMessageThatDecompressesHugelyIsRefusedUnderAMemoryCap(t *testing.T) {

@@ -18,7 +18,7 @@ func BuildPrograms(dir string) error {
 		return err
 	}
 	// Stamping fails in a checkout that another user owns.
-	_, err = goCommand("build", "-buildvcs=false", "-o", dir+"/", "github.com/walpipe/walpipe/cmd/...")
+	_, err = goCommand("build", "-buildvcs=false", "-ldflags=-w", "-o", dir+"/", "github.com/walpipe/walpipe/cmd/...")
 	return err
 }
 
