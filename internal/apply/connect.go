@@ -32,6 +32,9 @@ func (a *applier) connect(ctx context.Context) error {
 		err = fault.Fix(err, fmt.Sprintf("as a superuser: GRANT SET ON PARAMETER session_replication_role TO %s (docs/privileges.md)",
 			postgres.Ident(a.target.User)))
 	}
+	if err == nil {
+		a.roundTrip, err = quickestPing(ctx, a.conn)
+	}
 	if err == nil && !a.config.NoPosition {
 		err = store.Install(ctx, a.conn)
 	}
@@ -45,6 +48,16 @@ func (a *applier) connect(ctx context.Context) error {
 		a.disconnect()
 	}
 	return err
+}
+
+func quickestPing(ctx context.Context, conn *pgx.Conn) (quickest time.Duration, err error) {
+	quickest = time.Hour
+	for try := 0; try < 3 && err == nil; try++ {
+		sent := time.Now()
+		err = conn.Ping(ctx)
+		quickest = min(quickest, time.Since(sent))
+	}
+	return quickest, err
 }
 
 // checkNothingLost notices that the target crashed with commits unflushed. The source still has them.

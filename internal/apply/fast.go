@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -58,7 +59,7 @@ func (w *writer) writeTable(ctx context.Context, changes []change) error {
 	}
 	mayCopy := w.path == inStepPath || first.binding.key == noKey
 	if mayCopy && first.action == format.Insert && !slices.ContainsFunc(changes, func(c change) bool { return c.shape != first }) {
-		return w.copyIn(ctx, first.binding.table, first.binding.row, len(changes), func(i int) []value { return w.batch.valuesOf(&changes[i]) })
+		return w.insertNew(ctx, changes[0], first.binding.row, len(changes), func(i int) []value { return w.batch.valuesOf(&changes[i]) })
 	}
 	if w.collapser.collapse(w.batch, changes) && (w.path == inStepPath || !w.collapser.moves) {
 		return w.writeOutcomes(ctx, &w.collapser, changes[0])
@@ -93,7 +94,7 @@ func (w *writer) writeOutcomes(ctx context.Context, c *collapser, blame change) 
 	for _, group := range c.rowsByColumns(true) {
 		var err error
 		if w.path == inStepPath {
-			err = w.copyIn(ctx, c.table, group.columns, len(group.rows), func(i int) []value { return group.rows[i] })
+			err = w.insertNew(ctx, blame, group.columns, len(group.rows), func(i int) []value { return group.rows[i] })
 		} else {
 			err = w.writeRows(ctx, key, group, blame)
 		}
@@ -102,6 +103,23 @@ func (w *writer) writeOutcomes(ctx context.Context, c *collapser, blame change) 
 		}
 	}
 	return nil
+}
+
+// insertNew takes rows that are assumed not to be there. COPY waits for the pipeline and then for its own answer,
+// which on a distant target costs more than it saves on a few hundred rows.
+func (w *writer) insertNew(ctx context.Context, blame change, columns []slot, count int, row func(int) []value) error {
+	const near, mostRows = time.Millisecond, 2000
+	t := blame.shape.binding.table
+	if w.roundTrip < near || count > mostRows {
+		return w.copyIn(ctx, t, columns, count, row)
+	}
+	rows := make([][]value, count)
+	for i := range rows {
+		rows[i] = row(i)
+	}
+	s := &statement{table: t, set: true, numbers: map[int]int{}}
+	s.sql = s.insert(columns, s.value)
+	return w.queue(ctx, expectation{change: blame}, s.sql+" FROM "+s.rows(), w.batch.arrays(s, rows)...)
 }
 
 // writeRows updates the rows, and on the upsert path inserts those that it may. Every row must be one or the other.

@@ -82,6 +82,7 @@ type applier struct {
 	config        Config
 	target        *pgx.ConnConfig
 	conn          *pgx.Conn
+	roundTrip     time.Duration // to the target
 	node          store.Node
 	warnedOf      string          // the last migration that was not run
 	routing       *outbox.Routing // nil until it is needed

@@ -3,6 +3,9 @@ package e2e
 import (
 	"os"
 	"testing"
+	"time"
+
+	"github.com/walpipe/walpipe/internal/testserver"
 )
 
 // Each folder of testdata/cases has a schema with seed rows, and changes that break replication tools.
@@ -35,13 +38,13 @@ func TestCasesEndIdentical(t *testing.T) {
 			"pgapply --batch-bytes 1 stepped",
 			"natssub --until now | pgapply",
 			"natssub --until now | pgapply --batch-bytes 2000",
-			`export WALPIPE_STREAM=E$WALPIPE_STREAM; natspub --events streamed; natssub --until now | pgapply`,
+			`export WALPIPE_STREAM=E$WALPIPE_STREAM; natspub --events streamed; natssub --until now | pgapply --target "$FAR"`,
 			"pgcapture --until now | pgapply",
 		} {
 			target := newDatabase(t, sharedTarget)
 			s.loadCase(name, "schema.sql", target)
 			t.Log(route)
-			s.with("WALPIPE_TARGET=" + target.dsn).run(route)
+			s.with("WALPIPE_TARGET="+target.dsn, "FAR="+fromAfar(target)).run(route)
 			target.expectDigest(want)
 		}
 	})
@@ -56,4 +59,14 @@ func TestCasesEndIdenticalFromASnapshot(t *testing.T) {
 		s.run("pgcapture --keyless full --snapshot --until now | pgapply")
 		s.target.expectSameAs(s.source)
 	})
+}
+
+// fromAfar returns a connection string for a database that is some milliseconds away, where pgapply inserts by statements.
+func fromAfar(db *database) string {
+	db.t.Helper()
+	proxy, err := testserver.StartProxy(db.server.Port)
+	must(db.t, err)
+	db.t.Cleanup(proxy.Close)
+	proxy.SetRoundTrip(2 * time.Millisecond)
+	return proxy.Route(db.dsn)
 }

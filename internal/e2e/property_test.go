@@ -104,12 +104,12 @@ func TestBatchedPathPlainPathAndSourceAgree(t *testing.T) {
 			s.run("pgcapture --until now > lines; " + withLanes + " lines")
 			for _, line := range []string{
 				"pgapply lines", "pgapply lines --plain", fmt.Sprint("pgapply lines --batch-bytes ", 3000+r.IntN(8000)),
-				fmt.Sprint("pgapply lines --batch-bytes ", 15000+r.IntN(30000)), "natssub --until now | pgapply",
+				fmt.Sprint("pgapply lines --batch-bytes ", 15000+r.IntN(30000), ` --target "$FAR"`), "natssub --until now | pgapply",
 			} {
 				target := newDatabase(t, sharedTarget)
 				target.exec(schema...)
 				t.Log(line)
-				s.with("WALPIPE_TARGET=" + target.dsn).run(line)
+				s.with("WALPIPE_TARGET="+target.dsn, "FAR="+fromAfar(target)).run(line)
 				target.expectSameAs(s.source)
 			}
 		})
