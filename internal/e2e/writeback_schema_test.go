@@ -75,13 +75,38 @@ func TestLocalRowsAreNotErasedWhenTheirTableJoins(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, "tables: [{match: price}]", sales, prices)
 	w := f.addWorker("w")
+	const without, with = "tables: [{match: price}]", "tables: [{match: price}, {match: sale}]"
+	expectStop := func(table, ids string) {
+		t.Helper()
+		f.sendDown()
+		w.fail("natssub --until now | pgapply", 1, "public.sale joins the topology")
+		w.db.expect("SELECT id FROM "+table+" ORDER BY 1", ids)
+		w.db.exec(behindItsBack, "DELETE FROM "+table)
+		w.run("natssub --until now | pgapply")
+	}
 	w.db.exec("INSERT INTO sale VALUES (1, 1)")
-	f.reconcile(everyTable)
-	f.sendDown()
-	w.fail("natssub --until now | pgapply", 1, "public.sale joins the topology")
-	w.db.expect(saleIDs, "1")
-	w.db.exec("DELETE FROM sale")
+	f.reconcile("tables: [{match: price}, {match: sale, to: other}]")
 	f.sendDown(w)
+	f.sell(2)
+	f.reconcile(with)
+	expectStop("sale", "1")
+
+	// A table that comes back is overwritten only if nobody wrote to it meanwhile.
+	f.reconcile(without)
+	f.sell(3)
+	f.reconcile(with)
+	f.reconcile(without)
+	f.sendDown(w)
+	w.db.exec("INSERT INTO sale VALUES (4, 4)")
+	f.reconcile(with)
+	expectStop("sale", "2 3 4")
+	w.db.expect(saleIDs, "2 3")
+
+	f.migrate("CREATE TABLE draft (id int PRIMARY KEY)")
+	f.sendDown(w)
+	w.db.exec("INSERT INTO draft VALUES (5)")
+	f.migrate("DROP TABLE sale; ALTER TABLE draft RENAME TO sale")
+	expectStop("draft", "5")
 }
 
 func TestLockOnMainHoldsUpOnlyTheWorkerThatNeedsIt(t *testing.T) {

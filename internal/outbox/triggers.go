@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/store"
@@ -50,7 +49,8 @@ func Tables(ctx context.Context, conn *pgx.Conn) ([]Table, error) {
 }
 
 // Align gives a worker's tables the triggers that the topology calls for: one that records, on those
-// that it may write; one that refuses, on the other replicated ones. It changes only what differs.
+// that it may write; one that refuses, on the other replicated ones; one that notes a write, on those that
+// are replicated no longer. It changes only what differs.
 func Align(ctx context.Context, conn *pgx.Conn, node store.Node, restoring bool) error {
 	routing, err := LoadRouting(ctx, conn, node)
 	if err != nil {
@@ -61,9 +61,11 @@ func Align(ctx context.Context, conn *pgx.Conn, node store.Node, restoring bool)
 		return err
 	}
 	var writable []uint32
+	var received []Table
 	for _, t := range tables {
 		wanted := map[string]string{}
-		if route, replicated := routing.Routes[t.Name]; replicated {
+		route, replicated := routing.Routes[t.Name]
+		if replicated {
 			wanted[writeTrigger], wanted[truncateTrigger] = "refuse", "refuse"
 			if route.Writable && routing.Gets(t.Name) && len(t.Key) > 0 {
 				if wanted[writeTrigger], err = recorder(ctx, conn, t); err != nil {
@@ -71,13 +73,23 @@ func Align(ctx context.Context, conn *pgx.Conn, node store.Node, restoring bool)
 				}
 				writable = append(writable, t.OID)
 			}
-		}
-		if err := checkNotLocal(ctx, conn, t, len(wanted) > 0, routing.Gets(t.Name) && !restoring); err != nil {
-			return err
+		} else if len(t.Triggers) > 0 {
+			wanted[writeTrigger] = "note_local_rows"
 		}
 		if err := alignTriggers(ctx, conn, t, wanted); err != nil {
 			return fmt.Errorf("set up the triggers of %s: %w", t.Name, err)
 		}
+		if replicated && len(t.Triggers) == 0 && !restoring {
+			if err := noteLocalRows(ctx, conn, t); err != nil {
+				return err
+			}
+		}
+		if replicated && routing.Gets(t.Name) {
+			received = append(received, t)
+		}
+	}
+	if err := checkNoLocalRows(ctx, conn, received); err != nil {
+		return err
 	}
 	if _, err := conn.Exec(ctx, dropUnused); err != nil {
 		return err
@@ -93,22 +105,6 @@ const dropUnused = `DO $$ DECLARE unused int; BEGIN
 		EXECUTE 'DROP FUNCTION IF EXISTS walpipe.record_' || unused;
 		DELETE FROM walpipe.layout WHERE id = unused;
 	END LOOP; END $$`
-
-// checkNotLocal keeps main's rows from replacing those that the worker wrote while a table was not replicated.
-func checkNotLocal(ctx context.Context, conn *pgx.Conn, t Table, replicated, getsRows bool) (err error) {
-	var local bool
-	switch {
-	case !replicated && len(t.Triggers) > 0:
-		_, err = conn.Exec(ctx, "INSERT INTO walpipe.once_replicated VALUES ($1::oid) ON CONFLICT DO NOTHING", t.OID)
-	case replicated && getsRows && len(t.Triggers) == 0: // a table that this transaction has made has a new type
-		err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM ONLY "+postgres.Table(t.Name)+`) AND NOT EXISTS (SELECT FROM walpipe.once_replicated WHERE relation = $1::oid)
-			AND (SELECT age(xmin) > 0 FROM pg_type WHERE typrelid = $1::oid)`, t.OID).Scan(&local)
-	}
-	if local {
-		return fault.Fixf("copy them elsewhere, empty the table, and start again", "%s joins the topology, and main's rows would replace those that this worker has written there", t.Name)
-	}
-	return err
-}
 
 func alignTriggers(ctx context.Context, conn *pgx.Conn, t Table, wanted map[string]string) error {
 	events := map[string]string{
