@@ -57,6 +57,18 @@ func TestPendingWritesMeetMigrations(t *testing.T) {
 	}
 }
 
+func TestPendingWriteMeetsAMigrationThatRanWhileItsTableWasMainsAlone(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, sales)
+	w := f.addWorker("w")
+	w.db.exec("INSERT INTO sale VALUES (1, 12)")
+	f.reconcile(everyTable)
+	f.migrate("ALTER TABLE sale ALTER amount TYPE bigint USING amount * 100")
+	f.reconcile(writable)
+	f.exchange(w)
+	f.main.expect(parkedCount, "1")
+}
+
 func TestTablesThatWorkersCannotWriteSafelyAreRefused(t *testing.T) {
 	t.Parallel()
 	f := newWritableFleet(t, comments)

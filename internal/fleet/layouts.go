@@ -28,14 +28,14 @@ func readLayouts(ctx context.Context, conn *pgx.Conn) (l layouts, err error) {
 // date notes in a route since when a row that a worker wrote under its name means what it means now. It reports whether that is news.
 func (l layouts) date(route *store.Route, old store.Route) bool {
 	route.Columns, route.ColumnsSince, route.KeySince = map[string]string{}, old.ColumnsSince, old.KeySince
-	if route.Writable {
+	if route.Writable || len(old.Columns) > 0 { // an offline worker may still hold writes from when it was writable
 		maps.Copy(route.Columns, l.columns[route.MainOID])
 	}
 	if old.MainOID != route.MainOID {
 		route.ColumnsSince, route.KeySince = l.migration, l.migration
 	}
 	for name, was := range old.Columns {
-		if is := route.Columns[name]; is != was && route.Writable {
+		if is := route.Columns[name]; is != was {
 			if route.ColumnsSince = l.migration; strings.HasSuffix(was, "*") || strings.HasSuffix(is, "*") {
 				route.KeySince = l.migration
 			}
