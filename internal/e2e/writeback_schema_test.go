@@ -71,16 +71,26 @@ func TestPendingWriteMeetsAMigrationThatRanWhileItsTableWasMainsAlone(t *testing
 
 func TestTablesThatWorkersCannotWriteSafelyAreRefused(t *testing.T) {
 	t.Parallel()
-	f := newWritableFleet(t, comments)
+	f := newWritableFleet(t, comments, "CREATE TABLE receipt (id uuid PRIMARY KEY, number serial)")
 	for sql, message := range map[string]string{
 		"CREATE TABLE seat (id int PRIMARY KEY, number int UNIQUE DEFERRABLE)":                                                           "deferrable",
 		"CREATE TABLE reply (id uuid PRIMARY KEY, comment int REFERENCES comment)":                                                       "ALTER comment TYPE bigint",
+		"CREATE UNIQUE INDEX CONCURRENTLY ON receipt (number)":                                                                           "too small",
 		"CREATE TABLE log (v int); ALTER TABLE log REPLICA IDENTITY FULL":                                                                "no primary key",
 		"CREATE TABLE far (id bigint GENERATED ALWAYS AS IDENTITY (START 1125899906842624) PRIMARY KEY); INSERT INTO far DEFAULT VALUES": "values that workers draw",
 	} {
 		f.write("migrations/001_x.up.sql", sql)
 		f.fail("schemactl migrate up migrations", 1, message)
 	}
+
+	// What is done by hand shows in status, and its fix can be followed.
+	const problems = "(schemactl status --nats= || true) | grep -c "
+	f.main.exec("SELECT setval('comment_id_seq', 1125899906842624)")
+	f.expect(problems+"'values that workers draw'", "1")
+	f.main.exec("SELECT setval('comment_id_seq', 1)", "CREATE UNIQUE INDEX receipt_number_idx ON receipt (number)")
+	f.expect(problems+"'too small'", "1")
+	f.write("migrations/001_x.up.sql", "ALTER TABLE receipt ALTER number TYPE bigint; ALTER SEQUENCE receipt_number_seq AS bigint NO MAXVALUE")
+	f.run("schemactl migrate up migrations")
 }
 
 func TestLocalRowsAreNotErasedWhenTheirTableJoins(t *testing.T) {

@@ -12,7 +12,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
-	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/publication"
 	"github.com/walpipe/walpipe/internal/store"
@@ -58,11 +57,6 @@ func (m *Main) Align(ctx context.Context, interim bool) (*Alignment, error) {
 	plan, err := m.managed.Align(ctx, m.conn, interim)
 	if err != nil {
 		return nil, err
-	}
-	if !interim {
-		if err := outbox.CheckWritable(ctx, m.conn, plan.Tables); err != nil {
-			return nil, err
-		}
 	}
 	stored, err := store.Routes(ctx, m.conn)
 	if err != nil {

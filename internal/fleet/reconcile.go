@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/publication"
 	"github.com/walpipe/walpipe/internal/store"
@@ -91,6 +92,9 @@ func reconcileTables(ctx context.Context, conn *pgx.Conn, rules []publication.Ru
 		return nil, err
 	}
 	aligned, err := m.Align(ctx, false)
+	if err == nil {
+		err = outbox.CheckWritable(ctx, conn)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/sqlscript"
 	"github.com/walpipe/walpipe/internal/store"
 )
 
@@ -39,6 +40,12 @@ func (r *runner) runAlone(ctx context.Context) (err error) {
 			steps = append(steps, step)
 		}
 		before = after
+	}
+	// A new unique index may be on a column that every worker fills with the same numbers.
+	if r.main != nil && slices.ContainsFunc(r.statements, func(s sqlscript.Statement) bool { return s.Is("CREATE") }) {
+		if err := r.checkWritable(ctx); err != nil {
+			return err
+		}
 	}
 	return r.inTransaction(ctx, func() error {
 		for _, step := range steps {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/fleet"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/publication"
 	"github.com/walpipe/walpipe/internal/sqlscript"
 	"github.com/walpipe/walpipe/internal/store"
@@ -81,10 +82,22 @@ func (r *runner) runInOrder(ctx context.Context) (err error) {
 	}
 	aligned, err := r.main.Align(ctx, false)
 	if err != nil {
-		return fmt.Errorf("%s would leave a table that cannot be replicated, so it has changed nothing: %w", r.path, err)
+		return r.cannotReplicate(err)
 	}
 	aligned.Warn()
+	return r.checkWritable(ctx)
+}
+
+// checkWritable comes only at the end, since a migration is the way to mend what it finds.
+func (r *runner) checkWritable(ctx context.Context) error {
+	if err := outbox.CheckWritable(ctx, r.Conn); err != nil {
+		return r.cannotReplicate(err)
+	}
 	return nil
+}
+
+func (r *runner) cannotReplicate(cause error) error {
+	return fmt.Errorf("%s would leave a table that cannot be replicated, so it has changed nothing: %w", r.path, cause)
 }
 
 // begin refuses to go on from tables that were made or changed outside any migration: workers may not have them.

@@ -1,25 +1,17 @@
 package outbox
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/binary"
-	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/walpipe/walpipe/internal/fault"
-	"github.com/walpipe/walpipe/internal/publication"
 )
 
 //go:embed sql/key_sequences.sql
 var keySequencesQuery string
-
-//go:embed sql/unwritable.sql
-var unwritableQuery string
 
 type keySequence struct {
 	// These are quoted for SQL.
@@ -56,33 +48,4 @@ func takeBlocks(ctx context.Context, conn *pgx.Conn, tables []uint32, incarnatio
 		}
 	}
 	return err
-}
-
-// CheckWritable refuses, on main, tables that workers could not write safely.
-func CheckWritable(ctx context.Context, conn *pgx.Conn, tables []*publication.Table) error {
-	var oids []uint32
-	for _, t := range tables {
-		if !t.Chosen || !t.Rule.Writable || t.Partitioned {
-			continue
-		}
-		if oids = append(oids, t.OID); !t.HasPrimaryKey {
-			return fault.Fixf("give it one that is not deferrable, such as a bigserial or a uuid", "workers are to write %s, but it has no primary key", t)
-		}
-	}
-	sequences, err := keySequences(ctx, conn, oids)
-	var names, columns []string
-	for _, s := range sequences {
-		if names, columns = append(names, s.Sequence), append(columns, s.Table+"."+s.Column); !s.LargeEnough {
-			return fault.Fixf(fmt.Sprintf("in a migration: ALTER TABLE %s ALTER %s TYPE bigint; ALTER SEQUENCE %s AS bigint NO MAXVALUE", s.Table, s.Column, s.Sequence),
-				"workers are to write %s, but its key %s is too small to give each its own block of %s", s.Table, s.Column, s.Sequence)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	var problem, fix string
-	if err := conn.QueryRow(ctx, unwritableQuery, oids, names, columns).Scan(&problem, &fix); !errors.Is(err, pgx.ErrNoRows) {
-		return cmp.Or(err, fault.Fix(errors.New(problem), fix))
-	}
-	return nil
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/store"
 	"github.com/walpipe/walpipe/internal/verify"
 )
@@ -29,6 +31,11 @@ type Worker struct {
 }
 
 func (in *inspector) inspectWorkers(ctx context.Context) error {
+	if err := outbox.CheckWritable(ctx, in.conn); fault.IsClassified(err) {
+		in.fail(err, "")
+	} else if err != nil {
+		return err
+	}
 	records, err := store.Workers(ctx, in.conn)
 	for _, record := range records {
 		in.Workers = append(in.Workers, in.inspectWorker(record))
