@@ -408,7 +408,7 @@ func TestPlainDatabaseIsATransactionalOutbox(t *testing.T) {
 	const events = ` | jq -r 'select(.transactional) | .prefix + "=" + .content' | xargs`
 	s.run("outboxrelay --until now")
 	s.source.exec(`SELECT walpipe.enqueue('sold', '1')`, `BEGIN; SELECT walpipe.enqueue('lost', '2'); ROLLBACK`, `SELECT walpipe.enqueue('paid', to_jsonb(3))`)
-	s.expect("outboxrelay --until now"+events, "sold=1 paid=3")
+	s.expect("outboxrelay --until now"+events, "sold=1 paid=3", "no walpipe sink is reading")
 	s.run("outboxrelay --until now | natspub --hold 1h")
 	s.source.expect(drained, "2")
 	relay, _ := s.pipeline("outboxrelay", "natspub --hold 0s")

@@ -20,6 +20,8 @@ type keeper struct {
 	vacuumed   int64
 	vacuumedAt time.Time
 	vacuuming  sync.Mutex
+
+	saidUnacknowledged bool
 }
 
 func (r *relay) keep(ctx context.Context) error {
@@ -27,6 +29,7 @@ func (r *relay) keep(ctx context.Context) error {
 		return nil
 	}
 	r.looked = time.Now()
+	r.sayIfUnacknowledged()
 	if err := r.release(ctx); err != nil {
 		return err
 	}
@@ -63,6 +66,14 @@ func (r *relay) release(ctx context.Context) error {
 		return store.Release(ctx, r.conn, safe)
 	}
 	return nil
+}
+
+func (r *relay) sayIfUnacknowledged() {
+	if r.node.Role == store.Plain && r.stamp.Position > 0 && !r.out.Acknowledged() && !r.saidUnacknowledged {
+		r.saidUnacknowledged = true
+		slog.Warn("no walpipe sink is reading, so the events stay in the outbox, and the next run writes them again",
+			"hint", "--ack write deletes them as lines are written")
+	}
 }
 
 // vacuum does not wait for autovacuum, which may come only once a minute, or be off.

@@ -41,6 +41,7 @@ type relay struct {
 	source *pgx.ConnConfig
 	conn   *pgx.Conn
 	out    *pipe.Output
+	opened bool
 	node   store.Node
 	sender
 	keeper
@@ -63,6 +64,7 @@ func Run(ctx context.Context, config Config, stdout *os.File) error {
 		if err = cmp.Or(err, out.Close()); r.conn != nil && !r.conn.IsClosed() {
 			err = cmp.Or(err, r.release(context.WithoutCancel(ctx)))
 		}
+		r.sayIfUnacknowledged()
 	}
 	return out.Outcome(ctx, err, config.Until != "")
 }
