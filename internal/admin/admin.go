@@ -2,6 +2,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -94,6 +95,10 @@ func (s *takeSnapshot) Run(ctx context.Context, root *Commands) error {
 type restore struct {
 	snapshot.RestoreConfig
 	Stream string `default:"DOWN" help:"With --nats, the stream that must still hold what follows the snapshot."`
+}
+
+func (r *restore) Validate() error {
+	return cmp.Or(r.RestoreConfig.Validate(), broker.CheckStreamName(r.Stream))
 }
 
 func (r *restore) Run(ctx context.Context, root *Commands) error {

@@ -61,6 +61,21 @@ func TestStalledPipelineNeverLooksHealthy(t *testing.T) {
 	awaitStatus(w.shell, "--nats "+down.URL, "unreachable")
 }
 
+func TestSchemactlChecksItsFlagsBeforeItConnects(t *testing.T) {
+	t.Parallel()
+	s := &shell{t: t, dir: t.TempDir(), env: []string{"WALPIPE_DB=port=invalid"}}
+	for arguments, message := range map[string]string{
+		"status --stream a.b":               "stream name",
+		"status --up-stream '>'":            "stream name",
+		"restore dir --node n --stream a.b": "stream name",
+		"restore dir --node a.b":            "node name",
+		"restore dir --node n --jobs 0":     "--jobs",
+		"snapshot dir --jobs 0":             "--jobs",
+	} {
+		s.fail(filepath.Join(binDir, "schemactl ")+arguments, 64, message)
+	}
+}
+
 func freeAddress(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)

@@ -32,11 +32,16 @@ type RestoreConfig struct {
 
 var nodeName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
 
+// Validate is called by the flag parser.
+func (c *RestoreConfig) Validate() error {
+	if !nodeName.MatchString(c.Node) {
+		return fmt.Errorf("node name %.80q: use up to 63 letters, digits, - and _", c.Node)
+	}
+	return checkJobs(c.Jobs)
+}
+
 // Restore makes the empty database behind conn a worker, and returns a summary. CheckStream may refuse the snapshot's position.
 func Restore(ctx context.Context, conn *pgx.Conn, dsn string, config RestoreConfig, checkStream func(format.Stamp) error) (string, error) {
-	if !nodeName.MatchString(config.Node) {
-		return "", fault.Usage(fmt.Errorf("node name %.80q: use up to 63 letters, digits, - and _", config.Node))
-	}
 	m, err := readManifest(config.Path)
 	if err != nil {
 		return "", err

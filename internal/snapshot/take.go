@@ -38,6 +38,9 @@ type TakeConfig struct {
 	Jobs int `default:"4" help:"How many tables to dump at once."`
 }
 
+// Validate is called by the flag parser.
+func (c *TakeConfig) Validate() error { return checkJobs(c.Jobs) }
+
 // Take dumps the database behind conn, which dsn names too, and returns a summary.
 func Take(ctx context.Context, conn *pgx.Conn, dsn string, config TakeConfig) (string, error) {
 	choice, err := config.Choice()

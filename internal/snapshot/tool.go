@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -52,6 +53,14 @@ func findTool(ctx context.Context, name string, oldest int) (best tool, err erro
 			"found no %s of version %d or later", name, oldest)
 	}
 	return best, err
+}
+
+// checkJobs refuses at once what the tools would refuse only after a slot has been made, or a database claimed.
+func checkJobs(jobs int) error {
+	if jobs < 1 {
+		return errors.New("--jobs must be more than 0")
+	}
+	return nil
 }
 
 var tableProgress = regexp.MustCompile(`(?:dumping contents of|processing data for) table "(.*)"`)

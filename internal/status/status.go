@@ -29,6 +29,11 @@ type Config struct {
 	Hold       time.Duration `default:"3m" help:"natspub's --hold, by which a healthy slot is behind."`
 }
 
+// Validate is called by the flag parser.
+func (c *Config) Validate() error {
+	return cmp.Or(broker.CheckStreamName(c.Stream), broker.CheckStreamName(c.UpStream))
+}
+
 // Report is all that status found. Ages are in seconds.
 type Report struct {
 	Database string `json:"database"`
