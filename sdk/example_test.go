@@ -49,7 +49,7 @@ func check(err error) {
 }
 
 func ExampleMigrate() {
-	// In an application, this is an embed.FS.
+	// In an application, this is fs.Sub of an embed.FS.
 	migrations := fstest.MapFS{"001_sales.up.sql": {Data: []byte("CREATE TABLE sale (id bigserial PRIMARY KEY)")}}
 	applied, err := sdk.Migrate(context.Background(), dsn, migrations)
 	fmt.Println(applied, err)

@@ -27,8 +27,7 @@ type Broker = broker.Flags
 // Receive calls handle with the events of each transaction after a cursor, in order, until ctx ends or handle fails.
 // Storing the cursor together with the events' effects handles each exactly once. In quiet times
 // handle is called once a minute with no events, so that the stored cursor does not fall out of the stream.
-// A fleet's events, from main and
-// from workers, are all on main's stream. Lost connections are retried; a gap is an error.
+// A fleet's events, from main and from workers, are all on main's stream. Lost connections are retried; a gap is an error.
 func Receive(ctx context.Context, from Broker, stream string, after Cursor, handle func(events []Event, next Cursor) error) error {
 	r := &receiver{ledger: format.Ledger{}, handle: handle, handled: time.Now()}
 	if after != "" {

@@ -6,6 +6,7 @@ package sdk
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"io/fs"
 	"time"
@@ -51,9 +52,18 @@ type Ticket int64
 
 // TakeTicket returns the ticket of an open transaction. Call it after the writes, and before the commit.
 func TakeTicket(ctx context.Context, tx DB) (Ticket, error) {
+	const query = "SELECT coalesce(walpipe.ticket(), 0), transaction_timestamp()::text"
 	var id int64
-	err := tx.queryRow(ctx, "SELECT coalesce(walpipe.ticket(), 0)").Scan(&id)
-	return Ticket(id), err
+	var began, beganAgain string
+	if err := tx.queryRow(ctx, query).Scan(&id, &began); err != nil || id != 0 {
+		return Ticket(id), err
+	}
+	// Outside the transaction the ticket is zero too, and WaitForMain would call any write delivered.
+	err := tx.queryRow(ctx, query).Scan(&id, &beganAgain)
+	if err == nil && began != beganAgain {
+		err = errors.New("take a ticket: no transaction is open; pass the one that writes, before its commit")
+	}
+	return 0, err
 }
 
 // ParkedError says that main has stored a transaction for a person, and not applied it. The worker's rows are main's again.
@@ -92,6 +102,9 @@ func ReadStatus(ctx context.Context, db DB) (status Status, err error) {
 
 // Migrate is `schemactl migrate up` for the files at the root of migrations. It returns the names of those that it ran.
 func Migrate(ctx context.Context, dsn string, migrations fs.FS) (applied []string, err error) {
+	if files, _ := fs.Glob(migrations, "*.sql"); len(files) == 0 { // the pattern is valid
+		return nil, errors.New("there is no .sql file at the root of the migrations; an embed.FS keeps their directory, which fs.Sub removes")
+	}
 	conn, err := postgres.Open(ctx, dsn)
 	if err != nil {
 		return nil, withHint(err)

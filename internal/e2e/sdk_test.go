@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/jackc/pgx/v5"
 	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/walpipe/walpipe/sdk"
@@ -24,6 +25,9 @@ func TestSDK(t *testing.T) {
 	applied, err := sdk.Migrate(ctx, f.main.dsn, fstest.MapFS{"001_sale.up.sql": {Data: []byte(sales + "; ALTER TABLE sale ADD CHECK (amount > 0)")}})
 	if must(t, err); fmt.Sprint(applied) != "[001_sale (up)]" {
 		t.Fatal(applied)
+	}
+	if _, err := sdk.Migrate(ctx, f.main.dsn, fstest.MapFS{"migrations/001_sale.up.sql": {}}); err == nil || !strings.Contains(err.Error(), "fs.Sub") {
+		t.Fatalf("migrations in a subdirectory give %v", err)
 	}
 	w.db.await("SELECT to_regclass('sale')", "sale")
 	f.main.exec("ALTER TABLE sale ADD CHECK (amount < 100)")
@@ -41,6 +45,10 @@ func TestSDK(t *testing.T) {
 		return sdk.WaitForMain(ctx, sdk.SQL(pool), ticket)
 	}
 	must(t, sell(1, 5))
+	if _, err := sdk.TakeTicket(ctx, sdk.SQL(pool)); err == nil {
+		t.Fatal("a ticket was given outside a transaction")
+	}
+	must(t, pgx.BeginFunc(ctx, f.main.connect(), func(tx pgx.Tx) error { _, err := sdk.TakeTicket(ctx, sdk.Pgx(tx)); return err }))
 	f.main.expect(saleIDs, "1")
 	if parked, ok := errors.AsType[*sdk.ParkedError](sell(2, 500)); !ok || !strings.Contains(parked.Cause, "check constraint") {
 		t.Fatalf("a sale that main cannot take gives %v", parked)
