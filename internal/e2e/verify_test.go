@@ -263,3 +263,32 @@ func TestRepairNeitherScansUnderItsLockNorRewritesASoundWorker(t *testing.T) {
 	good.db.awaitSameAs(f.main)
 	bad.db.awaitSameAs(f.main)
 }
+
+// Ranges with too many rows to list take the same way.
+func TestRepairDoesWithoutItsListWhenMainRewritesTheTable(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, everyTable, "CREATE TABLE log (n int, v char(500))", "INSERT INTO log SELECT g, '' FROM generate_series(1, 2000) g")
+	f.shell = f.with("WALPIPE_TARGET=" + f.main.dsn)
+	w := f.addWorker("w")
+	f.connect(w)
+	f.awaitWorkers(1)
+	w.db.exec(behindItsBack, "DELETE FROM log WHERE n = 1")
+	// The command to make the list waits at a gate, until a rewrite has queued behind it.
+	f.main.exec("CREATE TABLE walpipe.gate ()",
+		"CREATE FUNCTION walpipe.wait() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$ BEGIN LOCK walpipe.gate; RETURN NULL; END $$",
+		`CREATE TRIGGER wait AFTER INSERT ON walpipe.command FOR EACH ROW WHEN (NEW.body LIKE '%"Make"%') EXECUTE FUNCTION walpipe.wait()`)
+	gate := f.main.connect()
+	_, err := gate.Exec(t.Context(), "BEGIN; LOCK walpipe.gate")
+	must(t, err)
+	const waitingFor = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation::regclass::text = "
+	repair := f.start("schemactl verify --repair")
+	f.main.await(waitingFor+"'walpipe.gate'", "1")
+	rewrite := f.start(`psql -X -c 'VACUUM FULL log' "$WALPIPE_SOURCE"`)
+	f.main.await(waitingFor+"'log' AND mode = 'AccessExclusiveLock'", "1")
+	must(t, gate.Close(t.Context()))
+	rewrite.expect(0)
+	if out := repair.expect(0).stdout.String(); !strings.Contains(out, "the row's hash is in range") {
+		t.Fatal(out)
+	}
+	w.db.expectSameAs(f.main)
+}
