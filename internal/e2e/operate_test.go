@@ -54,6 +54,8 @@ func TestStalledPipelineNeverLooksHealthy(t *testing.T) {
 		c.stage.signal(syscall.SIGCONT)
 		awaitStatus(c.where, c.flags, "connected")
 	}
+	w.db.exec("ALTER TABLE sale DISABLE TRIGGER USER")
+	awaitStatus(w.shell, "", "trigger is disabled or gone: public.sale")
 	f.main.exec("CREATE TABLE forgotten (id int PRIMARY KEY)")
 	awaitStatus(f.shell, "", "public.forgotten")
 	down := startBroker(t, "")

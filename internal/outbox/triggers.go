@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/store"
@@ -105,6 +106,19 @@ const dropUnused = `DO $$ DECLARE unused int; BEGIN
 		EXECUTE 'DROP FUNCTION IF EXISTS walpipe.record_' || unused;
 		DELETE FROM walpipe.layout WHERE id = unused;
 	END LOOP; END $$`
+
+// CheckRecording fails, on a worker, if somebody has disabled or dropped the trigger of a table that workers write.
+func CheckRecording(ctx context.Context, conn *pgx.Conn) error {
+	var tables *string
+	if err := conn.QueryRow(ctx, `SELECT string_agg(c.oid::regclass::text, ', ' ORDER BY c.oid) FROM walpipe.topology
+		JOIN pg_namespace n ON nspname = schema_name JOIN pg_class c ON relnamespace = n.oid AND relname = table_name
+		WHERE writable AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = $1 AND tgenabled IN ('O', 'A'))`, writeTrigger).
+		Scan(&tables); err != nil || tables == nil {
+		return err
+	}
+	return fault.Fixf("ALTER TABLE … ENABLE TRIGGER "+postgres.Ident(writeTrigger)+"; then `schemactl verify` shows what main has missed",
+		"writes do not reach main, since walpipe's trigger is disabled or gone: %s", *tables)
+}
 
 func alignTriggers(ctx context.Context, conn *pgx.Conn, t Table, wanted map[string]string) error {
 	events := map[string]string{

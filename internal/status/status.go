@@ -14,6 +14,7 @@ import (
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/publication"
 	"github.com/walpipe/walpipe/internal/store"
@@ -82,6 +83,15 @@ func (in *inspector) problem(fix, what string, args ...any) {
 func (in *inspector) fail(err error, fix string) {
 	_, hint := fault.Classify(err)
 	in.problem(cmp.Or(hint, fix), "%v", err)
+}
+
+// check lists what a check has found, and returns only its failure to look.
+func (in *inspector) check(finding error) error {
+	if !fault.IsClassified(finding) {
+		return finding
+	}
+	in.fail(finding, "")
+	return nil
 }
 
 // Inspect changes nothing. What it cannot find out is among the problems.
@@ -155,6 +165,9 @@ func (in *inspector) inspectNode(ctx context.Context) error {
 	}
 	if in.Role != store.Worker {
 		return nil
+	}
+	if err := in.check(outbox.CheckRecording(ctx, in.conn)); err != nil {
+		return err
 	}
 	last, err := verify.LastIntegrity(ctx, in.conn)
 	if last.Run != "" {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/store"
 	"github.com/walpipe/walpipe/internal/verify"
@@ -31,9 +30,7 @@ type Worker struct {
 }
 
 func (in *inspector) inspectWorkers(ctx context.Context) error {
-	if err := outbox.CheckWritable(ctx, in.conn); fault.IsClassified(err) {
-		in.fail(err, "")
-	} else if err != nil {
+	if err := in.check(outbox.CheckWritable(ctx, in.conn)); err != nil {
 		return err
 	}
 	records, err := store.Workers(ctx, in.conn)
