@@ -122,6 +122,10 @@ func TestMigrationThatFailsOnMainChangesNothing(t *testing.T) {
 	must(t, err)
 	f.write("migrations/001_x.up.sql", "ALTER TABLE sale ADD note text")
 	f.fail("schemactl migrate up migrations --lock-timeout 50ms", 1, "lock timeout")
+	f.main.exec("CREATE INDEX spare ON sale (amount)")
+	f.write("migrations/001_x.up.sql", "DROP INDEX CONCURRENTLY spare")
+	f.fail("schemactl migrate up migrations --lock-timeout 50ms", 1, "may be left invalid")
+	f.main.expect("SELECT indisvalid FROM pg_index WHERE indexrelid = 'spare'::regclass", "f")
 	must(t, holder.Close(t.Context()))
 	if f.schemaOf(f.main) != before {
 		t.Fatal("a failed migration changed the schema")

@@ -173,5 +173,9 @@ func (s *script) explain(statement sqlscript.Statement, err error) error {
 	case postgres.Deadlock:
 		hint = "run it again; if it writes to a table and then alters it, LOCK the table first"
 	}
-	return fault.Fix(fmt.Errorf("%s, line %d: %w%s", s.path, line, err, postgres.Detail(err)), "this migration has changed nothing; "+hint)
+	outcome := "this migration has changed nothing; "
+	if s.alone && statement.Is("DROP") {
+		outcome = "the index may be left invalid, so that no query uses it; "
+	}
+	return fault.Fix(fmt.Errorf("%s, line %d: %w%s", s.path, line, err, postgres.Detail(err)), outcome+hint)
 }
