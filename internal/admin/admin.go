@@ -45,6 +45,15 @@ func (c *Commands) withDatabase(ctx context.Context, work func(*pgx.Conn) error)
 	return work(conn)
 }
 
+func (c *Commands) onMain(ctx context.Context, work func(*pgx.Conn) error) error {
+	return c.withDatabase(ctx, func(conn *pgx.Conn) error {
+		if err := fleet.CheckMain(ctx, conn); err != nil {
+			return err
+		}
+		return work(conn)
+	})
+}
+
 // withBroker does nothing unless --nats is given.
 func (c *Commands) withBroker(ctx context.Context, work func(context.Context, *broker.Conn) error) error {
 	if c.NATS == "" {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/walpipe/walpipe/internal/apply"
 	"github.com/walpipe/walpipe/internal/fault"
-	"github.com/walpipe/walpipe/internal/fleet"
 	"github.com/walpipe/walpipe/internal/parked"
 	"github.com/walpipe/walpipe/internal/pipe"
 )
@@ -25,15 +24,6 @@ type parkedCommands struct {
 	Show    showParked    `cmd:"" help:"Print their lines, to be mended with jq and given to pgapply."`
 	Retry   retryParked   `cmd:"" help:"Apply them as they are, and remove each that succeeds."`
 	Discard discardParked `cmd:"" help:"Remove them for good."`
-}
-
-func (c *Commands) onMain(ctx context.Context, work func(*pgx.Conn) error) error {
-	return c.withDatabase(ctx, func(conn *pgx.Conn) error {
-		if main, err := fleet.Open(ctx, conn); main == nil {
-			return cmp.Or(err, fleet.ErrNotMain)
-		}
-		return work(conn)
-	})
 }
 
 type listParked struct {

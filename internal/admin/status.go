@@ -8,11 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/walpipe/walpipe/internal/fault"
 	"github.com/walpipe/walpipe/internal/status"
-	"github.com/walpipe/walpipe/internal/store"
 )
 
 type showStatus struct {
@@ -33,18 +29,4 @@ func (s *showStatus) Run(ctx context.Context, root *Commands) (err error) {
 		err = fmt.Errorf("problems found: %d", len(report.Problems))
 	}
 	return err
-}
-
-type retire struct {
-	Node string `arg:"" help:"The worker's name."`
-}
-
-func (r *retire) Run(ctx context.Context, root *Commands) error {
-	return root.onMain(ctx, func(conn *pgx.Conn) error {
-		found, err := store.Retire(ctx, conn, r.Node)
-		if err == nil && !found {
-			err = fault.Fixf("`schemactl status` lists the workers", "main has not heard of a worker %q", r.Node)
-		}
-		return printSummary("retired "+r.Node, err)
-	})
 }

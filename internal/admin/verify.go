@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,7 +39,10 @@ func (v *verifyFleet) Run(ctx context.Context, root *Commands) error {
 			return fault.Usage(errors.New("--repair, --table and --exclude are for main"))
 		default:
 			result, err := verify.Request(ctx, conn, node, v.Timeout)
-			return cmp.Or(err, printResults([]verify.Result{result}))
+			if err != nil {
+				return err
+			}
+			return printResults([]verify.Result{result})
 		}
 	})
 }

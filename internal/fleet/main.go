@@ -39,6 +39,15 @@ func Open(ctx context.Context, conn *pgx.Conn) (*Main, error) {
 // ErrNotMain is for the commands that a plain database cannot serve.
 var ErrNotMain = fault.Fixf("`schemactl reconcile FILE` makes it one", "this database is not a main")
 
+// CheckMain is for the commands that need a main, but not its topology.
+func CheckMain(ctx context.Context, conn *pgx.Conn) error {
+	main, err := Open(ctx, conn)
+	if main != nil { // even if its publication cannot be read
+		return nil
+	}
+	return cmp.Or(err, ErrNotMain)
+}
+
 // Alignment is what Align found and did.
 type Alignment struct {
 	*publication.Plan

@@ -1,11 +1,8 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -16,7 +13,6 @@ import (
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/pgoutput"
 	"github.com/walpipe/walpipe/internal/postgres"
-	"github.com/walpipe/walpipe/internal/publication"
 	"github.com/walpipe/walpipe/internal/store"
 )
 
@@ -64,42 +60,6 @@ func SendRecords(ctx context.Context, conn *pgx.Conn, action format.Action, rela
 			string(body), "SELECT ROW("+strings.Join(columns, ", ")+")::text FROM "+from, arguments).Scan(&rows)
 	}
 	return rows, err
-}
-
-// Resync sends again each replicated table that a pattern matches, in a transaction of its own.
-func Resync(ctx context.Context, conn *pgx.Conn, match pattern.Pattern, out io.Writer) error {
-	if main, err := Open(ctx, conn); main == nil {
-		return cmp.Or(err, ErrNotMain)
-	}
-	if err := store.Lock(ctx, conn, true); err != nil {
-		return err
-	}
-	tables, err := publication.Tables(ctx, conn)
-	if err != nil {
-		return err
-	}
-	routes, err := store.Routes(ctx, conn)
-	if err != nil {
-		return err
-	}
-	tables = slices.DeleteFunc(tables, func(t *publication.Table) bool {
-		_, replicated := routes[t.Name]
-		return !replicated || !slices.ContainsFunc(t.Names(), match.Match)
-	})
-	if len(tables) == 0 {
-		return fault.Fixf("add it to the topology file, and reconcile", "no replicated table matches %s", match)
-	}
-	for _, t := range tables {
-		var rows int64
-		if err := Briefly(ctx, conn, func() (err error) {
-			rows, err = Resend(ctx, conn, t.Name)
-			return err
-		}); err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "sent %s: %d rows\n", t, rows)
-	}
-	return nil
 }
 
 // Briefly runs work in a transaction that does not keep the application queued behind a lock
