@@ -116,7 +116,7 @@ func CheckRecording(ctx context.Context, conn *pgx.Conn) error {
 		Scan(&tables); err != nil || tables == nil {
 		return err
 	}
-	return fault.Fixf("ALTER TABLE … ENABLE TRIGGER "+postgres.Ident(writeTrigger)+"; then `schemactl verify` shows what main has missed",
+	return fault.Fixf("ALTER TABLE … ENABLE TRIGGER "+postgres.Ident(writeTrigger)+", or if it is gone, migrate the schema on main; `schemactl verify` shows what main has missed",
 		"writes do not reach main, since walpipe's trigger is disabled or gone: %s", *tables)
 }
 
