@@ -2,6 +2,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -42,6 +43,15 @@ func (c *Commands) withDatabase(ctx context.Context, work func(*pgx.Conn) error)
 	}
 	defer postgres.Close(conn.PgConn())
 	return work(conn)
+}
+
+func (c *Commands) onMain(ctx context.Context, work func(*pgx.Conn) error) error {
+	return c.withDatabase(ctx, func(conn *pgx.Conn) error {
+		if err := fleet.CheckMain(ctx, conn); err != nil {
+			return err
+		}
+		return work(conn)
+	})
 }
 
 // withBroker does nothing unless --nats is given.
@@ -94,6 +104,10 @@ func (s *takeSnapshot) Run(ctx context.Context, root *Commands) error {
 type restore struct {
 	snapshot.RestoreConfig
 	Stream string `default:"DOWN" help:"With --nats, the stream that must still hold what follows the snapshot."`
+}
+
+func (r *restore) Validate() error {
+	return cmp.Or(r.RestoreConfig.Validate(), broker.CheckStreamName(r.Stream))
 }
 
 func (r *restore) Run(ctx context.Context, root *Commands) error {

@@ -54,11 +54,28 @@ func TestStalledPipelineNeverLooksHealthy(t *testing.T) {
 		c.stage.signal(syscall.SIGCONT)
 		awaitStatus(c.where, c.flags, "connected")
 	}
+	w.db.exec("ALTER TABLE sale DISABLE TRIGGER USER")
+	awaitStatus(w.shell, "", "trigger is disabled or gone: public.sale")
 	f.main.exec("CREATE TABLE forgotten (id int PRIMARY KEY)")
 	awaitStatus(f.shell, "", "public.forgotten")
 	down := startBroker(t, "")
 	down.Stop()
 	awaitStatus(w.shell, "--nats "+down.URL, "unreachable")
+}
+
+func TestSchemactlChecksItsFlagsBeforeItConnects(t *testing.T) {
+	t.Parallel()
+	s := &shell{t: t, dir: t.TempDir(), env: []string{"WALPIPE_DB=port=invalid"}}
+	for arguments, message := range map[string]string{
+		"status --stream a.b":               "stream name",
+		"status --up-stream '>'":            "stream name",
+		"restore dir --node n --stream a.b": "stream name",
+		"restore dir --node a.b":            "node name",
+		"restore dir --node n --jobs 0":     "--jobs",
+		"snapshot dir --jobs 0":             "--jobs",
+	} {
+		s.fail(filepath.Join(binDir, "schemactl ")+arguments, 64, message)
+	}
 }
 
 func freeAddress(t *testing.T) string {

@@ -57,31 +57,78 @@ func TestPendingWritesMeetMigrations(t *testing.T) {
 	}
 }
 
+func TestPendingWriteMeetsAMigrationThatRanWhileItsTableWasMainsAlone(t *testing.T) {
+	t.Parallel()
+	f := newWritableFleet(t, sales)
+	w := f.addWorker("w")
+	w.db.exec("INSERT INTO sale VALUES (1, 12)")
+	f.reconcile(everyTable)
+	f.migrate("ALTER TABLE sale ALTER amount TYPE bigint USING amount * 100")
+	f.reconcile(writable)
+	f.exchange(w)
+	f.main.expect(parkedCount, "1")
+}
+
 func TestTablesThatWorkersCannotWriteSafelyAreRefused(t *testing.T) {
 	t.Parallel()
-	f := newWritableFleet(t, comments)
+	f := newWritableFleet(t, comments, "CREATE TABLE receipt (id uuid PRIMARY KEY, number serial)")
 	for sql, message := range map[string]string{
 		"CREATE TABLE seat (id int PRIMARY KEY, number int UNIQUE DEFERRABLE)":                                                           "deferrable",
 		"CREATE TABLE reply (id uuid PRIMARY KEY, comment int REFERENCES comment)":                                                       "ALTER comment TYPE bigint",
+		"CREATE UNIQUE INDEX CONCURRENTLY ON receipt (number)":                                                                           "too small",
 		"CREATE TABLE log (v int); ALTER TABLE log REPLICA IDENTITY FULL":                                                                "no primary key",
 		"CREATE TABLE far (id bigint GENERATED ALWAYS AS IDENTITY (START 1125899906842624) PRIMARY KEY); INSERT INTO far DEFAULT VALUES": "values that workers draw",
 	} {
 		f.write("migrations/001_x.up.sql", sql)
 		f.fail("schemactl migrate up migrations", 1, message)
 	}
+
+	// What is done by hand shows in status, and its fix can be followed.
+	const problems = "(schemactl status --nats= || true) | grep -c "
+	f.main.exec("SELECT setval('comment_id_seq', 1125899906842624)")
+	f.expect(problems+"'values that workers draw'", "1")
+	f.main.exec("SELECT setval('comment_id_seq', 1)", "CREATE UNIQUE INDEX receipt_number_idx ON receipt (number)")
+	f.expect(problems+"'too small'", "1")
+	f.write("migrations/001_x.up.sql", "ALTER TABLE receipt ALTER number TYPE bigint; ALTER SEQUENCE receipt_number_seq AS bigint NO MAXVALUE")
+	f.run("schemactl migrate up migrations")
 }
 
 func TestLocalRowsAreNotErasedWhenTheirTableJoins(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, "tables: [{match: price}]", sales, prices)
 	w := f.addWorker("w")
+	const without, with = "tables: [{match: price}]", "tables: [{match: price}, {match: sale}]"
+	expectStop := func(table, ids string) {
+		t.Helper()
+		f.sendDown()
+		w.fail("natssub --until now | pgapply", 1, "public.sale joins the topology")
+		w.db.expect("SELECT id FROM "+table+" ORDER BY 1", ids)
+		w.db.exec(behindItsBack, "DELETE FROM "+table)
+		w.run("natssub --until now | pgapply")
+	}
 	w.db.exec("INSERT INTO sale VALUES (1, 1)")
-	f.reconcile(everyTable)
-	f.sendDown()
-	w.fail("natssub --until now | pgapply", 1, "public.sale joins the topology")
-	w.db.expect(saleIDs, "1")
-	w.db.exec("DELETE FROM sale")
+	f.reconcile("tables: [{match: price}, {match: sale, to: other}]")
 	f.sendDown(w)
+	f.sell(2)
+	f.reconcile(with)
+	expectStop("sale", "1")
+
+	// A table that comes back is overwritten only if nobody wrote to it meanwhile.
+	f.reconcile(without)
+	f.sell(3)
+	f.reconcile(with)
+	f.reconcile(without)
+	f.sendDown(w)
+	w.db.exec("INSERT INTO sale VALUES (4, 4)")
+	f.reconcile(with)
+	expectStop("sale", "2 3 4")
+	w.db.expect(saleIDs, "2 3")
+
+	f.migrate("CREATE TABLE draft (id int PRIMARY KEY)")
+	f.sendDown(w)
+	w.db.exec("INSERT INTO draft VALUES (5)")
+	f.migrate("DROP TABLE sale; ALTER TABLE draft RENAME TO sale")
+	expectStop("draft", "5")
 }
 
 func TestLockOnMainHoldsUpOnlyTheWorkerThatNeedsIt(t *testing.T) {

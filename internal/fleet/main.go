@@ -12,7 +12,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walpipe/walpipe/internal/fault"
-	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/publication"
 	"github.com/walpipe/walpipe/internal/store"
@@ -40,6 +39,15 @@ func Open(ctx context.Context, conn *pgx.Conn) (*Main, error) {
 // ErrNotMain is for the commands that a plain database cannot serve.
 var ErrNotMain = fault.Fixf("`schemactl reconcile FILE` makes it one", "this database is not a main")
 
+// CheckMain is for the commands that need a main, but not its topology.
+func CheckMain(ctx context.Context, conn *pgx.Conn) error {
+	main, err := Open(ctx, conn)
+	if main != nil { // even if its publication cannot be read
+		return nil
+	}
+	return cmp.Or(err, ErrNotMain)
+}
+
 // Alignment is what Align found and did.
 type Alignment struct {
 	*publication.Plan
@@ -58,11 +66,6 @@ func (m *Main) Align(ctx context.Context, interim bool) (*Alignment, error) {
 	plan, err := m.managed.Align(ctx, m.conn, interim)
 	if err != nil {
 		return nil, err
-	}
-	if !interim {
-		if err := outbox.CheckWritable(ctx, m.conn, plan.Tables); err != nil {
-			return nil, err
-		}
 	}
 	stored, err := store.Routes(ctx, m.conn)
 	if err != nil {

@@ -50,7 +50,8 @@ func Tables(ctx context.Context, conn *pgx.Conn) ([]Table, error) {
 }
 
 // Align gives a worker's tables the triggers that the topology calls for: one that records, on those
-// that it may write; one that refuses, on the other replicated ones. It changes only what differs.
+// that it may write; one that refuses, on the other replicated ones; one that notes a write, on those that
+// are replicated no longer. It changes only what differs.
 func Align(ctx context.Context, conn *pgx.Conn, node store.Node, restoring bool) error {
 	routing, err := LoadRouting(ctx, conn, node)
 	if err != nil {
@@ -61,9 +62,11 @@ func Align(ctx context.Context, conn *pgx.Conn, node store.Node, restoring bool)
 		return err
 	}
 	var writable []uint32
+	var received []Table
 	for _, t := range tables {
 		wanted := map[string]string{}
-		if route, replicated := routing.Routes[t.Name]; replicated {
+		route, replicated := routing.Routes[t.Name]
+		if replicated {
 			wanted[writeTrigger], wanted[truncateTrigger] = "refuse", "refuse"
 			if route.Writable && routing.Gets(t.Name) && len(t.Key) > 0 {
 				if wanted[writeTrigger], err = recorder(ctx, conn, t); err != nil {
@@ -71,13 +74,23 @@ func Align(ctx context.Context, conn *pgx.Conn, node store.Node, restoring bool)
 				}
 				writable = append(writable, t.OID)
 			}
-		}
-		if err := checkNotLocal(ctx, conn, t, len(wanted) > 0, routing.Gets(t.Name) && !restoring); err != nil {
-			return err
+		} else if len(t.Triggers) > 0 {
+			wanted[writeTrigger] = "note_local_rows"
 		}
 		if err := alignTriggers(ctx, conn, t, wanted); err != nil {
 			return fmt.Errorf("set up the triggers of %s: %w", t.Name, err)
 		}
+		if replicated && len(t.Triggers) == 0 && !restoring {
+			if err := noteLocalRows(ctx, conn, t); err != nil {
+				return err
+			}
+		}
+		if replicated && routing.Gets(t.Name) {
+			received = append(received, t)
+		}
+	}
+	if err := checkNoLocalRows(ctx, conn, received); err != nil {
+		return err
 	}
 	if _, err := conn.Exec(ctx, dropUnused); err != nil {
 		return err
@@ -94,20 +107,17 @@ const dropUnused = `DO $$ DECLARE unused int; BEGIN
 		DELETE FROM walpipe.layout WHERE id = unused;
 	END LOOP; END $$`
 
-// checkNotLocal keeps main's rows from replacing those that the worker wrote while a table was not replicated.
-func checkNotLocal(ctx context.Context, conn *pgx.Conn, t Table, replicated, getsRows bool) (err error) {
-	var local bool
-	switch {
-	case !replicated && len(t.Triggers) > 0:
-		_, err = conn.Exec(ctx, "INSERT INTO walpipe.once_replicated VALUES ($1::oid) ON CONFLICT DO NOTHING", t.OID)
-	case replicated && getsRows && len(t.Triggers) == 0: // a table that this transaction has made has a new type
-		err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM ONLY "+postgres.Table(t.Name)+`) AND NOT EXISTS (SELECT FROM walpipe.once_replicated WHERE relation = $1::oid)
-			AND (SELECT age(xmin) > 0 FROM pg_type WHERE typrelid = $1::oid)`, t.OID).Scan(&local)
+// CheckRecording fails, on a worker, if somebody has disabled or dropped the trigger of a table that workers write.
+func CheckRecording(ctx context.Context, conn *pgx.Conn) error {
+	var tables *string
+	if err := conn.QueryRow(ctx, `SELECT string_agg(c.oid::regclass::text, ', ' ORDER BY c.oid) FROM walpipe.topology
+		JOIN pg_namespace n ON nspname = schema_name JOIN pg_class c ON relnamespace = n.oid AND relname = table_name
+		WHERE writable AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = $1 AND tgenabled IN ('O', 'A'))`, writeTrigger).
+		Scan(&tables); err != nil || tables == nil {
+		return err
 	}
-	if local {
-		return fault.Fixf("copy them elsewhere, empty the table, and start again", "%s joins the topology, and main's rows would replace those that this worker has written there", t.Name)
-	}
-	return err
+	return fault.Fixf("ALTER TABLE … ENABLE TRIGGER "+postgres.Ident(writeTrigger)+", or if it is gone, migrate the schema on main; `schemactl verify` shows what main has missed",
+		"writes do not reach main, since walpipe's trigger is disabled or gone: %s", *tables)
 }
 
 func alignTriggers(ctx context.Context, conn *pgx.Conn, t Table, wanted map[string]string) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/fault"
+	"github.com/walpipe/walpipe/internal/outbox"
 	"github.com/walpipe/walpipe/internal/postgres"
 	"github.com/walpipe/walpipe/internal/publication"
 	"github.com/walpipe/walpipe/internal/store"
@@ -27,6 +28,11 @@ type Config struct {
 	MaxLag     time.Duration `default:"5m" help:"Lag, or age of the outbox, that counts as a problem."`
 	MaxSilence time.Duration `default:"15m" help:"On main, how long a worker may go without reporting."`
 	Hold       time.Duration `default:"3m" help:"natspub's --hold, by which a healthy slot is behind."`
+}
+
+// Validate is called by the flag parser.
+func (c *Config) Validate() error {
+	return cmp.Or(broker.CheckStreamName(c.Stream), broker.CheckStreamName(c.UpStream))
 }
 
 // Report is all that status found. Ages are in seconds.
@@ -77,6 +83,15 @@ func (in *inspector) problem(fix, what string, args ...any) {
 func (in *inspector) fail(err error, fix string) {
 	_, hint := fault.Classify(err)
 	in.problem(cmp.Or(hint, fix), "%v", err)
+}
+
+// check lists what a check has found, and returns only its failure to look.
+func (in *inspector) check(finding error) error {
+	if !fault.IsClassified(finding) {
+		return finding
+	}
+	in.fail(finding, "")
+	return nil
 }
 
 // Inspect changes nothing. What it cannot find out is among the problems.
@@ -150,6 +165,9 @@ func (in *inspector) inspectNode(ctx context.Context) error {
 	}
 	if in.Role != store.Worker {
 		return nil
+	}
+	if err := in.check(outbox.CheckRecording(ctx, in.conn)); err != nil {
+		return err
 	}
 	last, err := verify.LastIntegrity(ctx, in.conn)
 	if last.Run != "" {
