@@ -12,11 +12,9 @@ import (
 	"github.com/walpipe/walpipe/internal/store"
 )
 
-// session makes rows arrive as they are, with no triggers, rules or foreign key checks, and commits durable.
-// Rows are found by key; a plan made while a table was small must not scan it once it is large.
-const session = `SELECT set_config('session_replication_role', 'replica', false) WHERE current_setting('session_replication_role') <> 'replica';
-SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
-SET default_transaction_read_only = off; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET max_parallel_workers_per_gather = 0`
+// session makes rows arrive as they are, with no triggers, rules or foreign key checks.
+const session = postgres.Writing + `SET max_parallel_workers_per_gather = 0;
+SELECT set_config('session_replication_role', 'replica', false) WHERE current_setting('session_replication_role') <> 'replica'`
 
 func (a *applier) connect(ctx context.Context) error {
 	if a.conn != nil && !a.conn.IsClosed() {

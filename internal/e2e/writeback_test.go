@@ -420,7 +420,10 @@ func TestPlainDatabaseIsATransactionalOutbox(t *testing.T) {
 	// Put back from a backup, it would give out positions that the stream has.
 	s.source.exec("UPDATE walpipe.claim SET position = 1", `SELECT walpipe.enqueue('restored', '5')`)
 	s.run("outboxrelay --until now | natspub", "new origin")
-	s.expect("natssub --until now"+events, "sold=1 paid=3 more=4 restored=5")
+	// The same, when its first reader cannot tell it so.
+	s.source.exec("DELETE FROM walpipe.outbox; DELETE FROM walpipe.outbox_transaction; UPDATE walpipe.claim SET position = 0", `SELECT walpipe.enqueue('again', '6')`)
+	s.run("outboxrelay --until now > lines; natspub lines")
+	s.expect("natssub --until now"+events, "sold=1 paid=3 more=4 restored=5 again=6")
 }
 
 func TestMigrationMovesOnlyThePendingRowsInItsWay(t *testing.T) {

@@ -30,6 +30,11 @@ SET default_transaction_isolation = 'read committed';
 SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET idle_session_timeout = 0;
 SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 6`
 
+// Writing is for a session whose commits must outlive a crash, and which finds its rows
+// by key: a plan made while a table was small must not scan it once it is large.
+const Writing = `SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
+SET default_transaction_read_only = off; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; `
+
 // OldestVersion is the oldest major version that walpipe supports.
 const OldestVersion = 14
 

@@ -10,8 +10,7 @@ import (
 )
 
 // A position that has been sent must outlive a crash, or it would be given out twice.
-const session = `SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
-SET default_transaction_read_only = off; SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off`
+const session = postgres.Writing + "SET enable_bitmapscan = off"
 
 func (r *relay) connect(ctx context.Context) (err error) {
 	r.disconnect()
@@ -31,6 +30,7 @@ func (r *relay) connect(ctx context.Context) (err error) {
 		return fault.Fixf("pgcapture carries main's writes and events", "this database is a main, which has no outbox")
 	}
 	before := r.node.Origin()
+	r.leap = node.Role == store.Plain
 	if r.node = node; node.Incarnation == "" {
 		if err := r.newIncarnation(ctx); err != nil {
 			return err
@@ -45,9 +45,6 @@ func (r *relay) connect(ctx context.Context) (err error) {
 	return r.rewind()
 }
 
-// sinkWait is long, since only the sink's answer shows that a plain database has gone back in time.
-const sinkWait = 2 * time.Second
-
 func (r *relay) open(ctx context.Context) error {
 	if err := r.out.Open(r.node.Origin(), true); err != nil {
 		return err
@@ -55,7 +52,7 @@ func (r *relay) open(ctx context.Context) error {
 	if r.opened = true; r.node.Role == store.Worker { // which always starts from its last receipt
 		return nil
 	}
-	if err := r.out.AwaitSink(ctx, sinkWait); err != nil {
+	if err := r.out.AwaitSink(ctx, 300*time.Millisecond); err != nil {
 		return err
 	}
 	held, _ := r.out.Held()

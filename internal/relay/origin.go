@@ -7,7 +7,7 @@ import (
 	"github.com/walpipe/walpipe/internal/store"
 )
 
-// checkPlainHistory starts a new origin if the outbox has gone back in time: its positions would be skipped as duplicates.
+// checkPlainHistory starts a new origin if the outbox has gone back in time. It may be a copy, whose twin is still sending.
 func (r *relay) checkPlainHistory(ctx context.Context) error {
 	var claimed int64
 	if err := r.conn.QueryRow(ctx, "SELECT position FROM walpipe.claim").Scan(&claimed); err != nil || claimed >= r.sent.position {

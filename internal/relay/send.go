@@ -29,6 +29,8 @@ type cursor struct{ position, change int64 }
 const afterAll = math.MaxInt64
 
 type sender struct {
+	// leap is set until a connection's first claim, on a plain database: no main would tell its old positions from new ones.
+	leap     bool
 	sent     cursor
 	pageRows int
 	layouts  map[int32]*layout
@@ -53,9 +55,10 @@ func (r *relay) claim(ctx context.Context) (last int64, err error) {
 	}
 	var queries pgx.Batch
 	queries.Queue("SELECT FROM walpipe.claim FOR UPDATE") // against a second relay
-	queries.Queue(claimQuery, rand.Text()[:13])
+	queries.Queue(claimQuery, rand.Text()[:13], r.leap)
 	queries.Queue("SELECT position FROM walpipe.claim").QueryRow(func(row pgx.Row) error { return row.Scan(&last) })
 	err = r.conn.SendBatch(ctx, &queries).Close()
+	r.leap = false
 	return last, err
 }
 
@@ -86,7 +89,7 @@ type change struct {
 	last             bool
 	batch, prevBatch pgtype.DriverBytes
 	migration        int32
-	seen             int64
+	prev, seen       int64
 	at               time.Time
 	layout           int32
 	action           byte
@@ -97,7 +100,7 @@ func (r *relay) readPage(ctx context.Context, upTo int64) (more bool, err error)
 	rows, _ := r.conn.Query(ctx, pageQuery, r.sent.position, r.sent.change, upTo, r.pageRows)
 	defer rows.Close()
 	var c change
-	count, fields := 0, []any{&c.position, &c.change, &c.last, &c.batch, &c.prevBatch, &c.seen, &c.migration, &c.at, &c.layout, &c.action, &c.old, &c.new}
+	count, fields := 0, []any{&c.position, &c.prev, &c.change, &c.last, &c.batch, &c.prevBatch, &c.seen, &c.migration, &c.at, &c.layout, &c.action, &c.old, &c.new}
 	for ; rows.Next(); count++ {
 		if len(r.out.Buffer) > pageBytes {
 			r.pageRows = count
@@ -125,7 +128,7 @@ func (r *relay) write(c *change) error {
 		if r.out.InTransaction() { // its receipt has come meanwhile
 			r.out.Buffer = format.AppendControl(r.out.Buffer, format.Control{Event: format.Abort})
 		}
-		r.stamp = format.Stamp{Origin: r.node.Origin(), Prev: format.LSN(c.position - 1), Position: format.LSN(c.position)}
+		r.stamp = format.Stamp{Origin: r.node.Origin(), Prev: format.LSN(c.prev), Position: format.LSN(c.position)}
 		if r.node.Role == store.Worker {
 			r.stamp.Batch, r.stamp.PrevBatch, r.stamp.Seen = string(c.batch), string(c.prevBatch), format.LSN(c.seen)
 			r.stamp.Migration = uint32(c.migration)
