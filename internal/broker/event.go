@@ -67,13 +67,25 @@ func SetEventHeader(header nats.Header, transactionID string, begin []byte, numb
 	header[headerName] = append(header[headerName][:0], `{"v":2,"n":`+n+`,"more":`+strconv.FormatBool(more)+rare+`,"begin":`+string(begin)+"}")
 }
 
+// eventTransaction is a B line that has been read.
+type eventTransaction struct {
+	begin, id string
+	stamp     format.Stamp
+}
+
 // ofEvent fills in what an event's header leaves unsaid: its transaction is a run of messages that follow one another.
-func (e Envelope) ofEvent(sequence uint64) (Envelope, error) {
-	begin, err := new(format.Parser).Parse(e.Begin)
-	if err != nil || begin.Action != format.Begin || begin.Stamp.Origin == "" || e.Number == 0 {
+func (s *Stream) ofEvent(e Envelope, sequence uint64) (Envelope, error) {
+	t := &s.transaction
+	if t.begin != string(e.Begin) {
+		*t = eventTransaction{}
+		if begin, err := new(format.Parser).Parse(e.Begin); err == nil && begin.Action == format.Begin {
+			*t = eventTransaction{string(e.Begin), TransactionID(&begin.Stamp), begin.Stamp}
+		}
+	}
+	if t.stamp.Origin == "" || e.Number == 0 {
 		return e, fmt.Errorf("the event does not say which transaction it is part of: %.200s", e.Begin)
 	}
-	if e.Writer, e.Held = TransactionID(&begin.Stamp), begin.Stamp; e.Number > 1 {
+	if e.Writer, e.Held = t.id, t.stamp; e.Number > 1 {
 		e.First = sequence - min(e.Number, sequence) + 1
 	}
 	if e.More {

@@ -22,7 +22,10 @@ func (d described) CachedInfo() *jetstream.StreamInfo {
 	return &jetstream.StreamInfo{Config: jetstream.StreamConfig{Description: d.description}}
 }
 
-var packed, events = &Stream{described{}, "S", "S"}, &Stream{described{description: EventsDescription}, "S", "S"}
+var (
+	packed = &Stream{Stream: described{}, Name: "S", written: "S"}
+	events = &Stream{Stream: described{description: EventsDescription}, Name: "S", written: "S"}
+)
 
 func FuzzPackedMessageIsReadOnItsOwnSubjectAlone(f *testing.F) {
 	f.Add("shop@1", "shop@2", uint64(7), []byte("line\n"))

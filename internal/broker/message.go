@@ -93,7 +93,7 @@ func (s *Stream) ReadEnvelope(subject string, sequence uint64, header nats.Heade
 	case s.HasEvents() != (e.Version == eventVersion): // no subject vouches for a plain event's origin
 		return e, errors.New("the message is of the wrong kind for this stream")
 	case e.Version == eventVersion:
-		return e.ofEvent(sequence)
+		return s.ofEvent(e, sequence)
 	case e.Begin != nil || Subject(s.written, e.Held.Origin) != subject:
 		return e, fmt.Errorf("the message claims to come from %.100q, whose subject this is not", e.Held.Origin)
 	}

@@ -14,12 +14,14 @@ import (
 	"github.com/walpipe/walpipe/internal/fault"
 )
 
-// Stream looks up the messages that a stream holds.
+// Stream looks up the messages that a stream holds. It is for one goroutine.
 type Stream struct {
 	jetstream.Stream
 	Name string
 	// written is the stream that natspub writes, and so the one that the subjects name: this one, or the one that it mirrors.
 	written string
+	// transaction is that of the last event read, which the next is likely to share.
+	transaction eventTransaction
 }
 
 // OpenStream fails with jetstream.ErrStreamNotFound if there is none.
@@ -33,11 +35,11 @@ func (c *Conn) OpenStream(ctx context.Context, name string) (*Stream, error) {
 	case config.Retention != jetstream.LimitsPolicy:
 		return nil, fault.Fixf("let natspub create a stream under another name", "stream %s drops messages once they are read (%s retention)", name, config.Retention)
 	case config.Mirror != nil:
-		return &Stream{stream, name, config.Mirror.Name}, nil
+		return &Stream{Stream: stream, Name: name, written: config.Mirror.Name}, nil
 	case !slices.Contains(config.Subjects, Subjects(name)):
 		return nil, fault.Fixf("let natspub create a stream under another name", "stream %s lacks the subject %s, and mirrors no stream", name, Subjects(name))
 	}
-	return &Stream{stream, name, name}, nil
+	return &Stream{Stream: stream, Name: name, written: name}, nil
 }
 
 // SubjectOf returns where the stream keeps an origin.
@@ -62,7 +64,7 @@ type Stored struct {
 	Time     time.Time
 	// Refused is why the Envelope cannot be trusted.
 	Refused error
-	// Sum is the checksum of its body.
+	// Sum is the checksum of a plain event's body.
 	Sum uint32
 }
 
@@ -73,7 +75,11 @@ func (s *Stream) stored(message *jetstream.RawStreamMsg, err error) (Stored, err
 		return Stored{}, fmt.Errorf("read stream %s: %w", s.Name, err)
 	}
 	envelope, refused := s.ReadEnvelope(message.Subject, message.Sequence, message.Header)
-	return Stored{envelope, message.Sequence, message.Time, refused, crc32.ChecksumIEEE(message.Data)}, nil
+	stored := Stored{Envelope: envelope, Sequence: message.Sequence, Time: message.Time, Refused: refused}
+	if s.HasEvents() {
+		stored.Sum = crc32.ChecksumIEEE(message.Data)
+	}
+	return stored, nil
 }
 
 // At returns the message with this sequence.
