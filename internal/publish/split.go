@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/lanes"
 	"github.com/walpipe/walpipe/internal/pipe"
 )
@@ -26,7 +27,7 @@ type splitter struct {
 	skipping      bool
 	begin, commit []byte
 	reach         lanes.Reach
-	spool         *spool // if it is larger than a batch
+	spool         spool // open if it is larger than a batch
 
 	beginParser, commitParser format.Parser
 	// timestamp is that of the last transaction, which heartbeats repeat so that they tell the true lag.
@@ -76,13 +77,13 @@ func (s *splitter) take(ctx context.Context, t *pipe.Transaction, lines *address
 			return err
 		}
 		if t.Unfinished && !s.skipping {
-			if s.spool, err = newSpool(); err != nil {
+			if s.spool.Spool, err = broker.NewSpool(); err != nil {
 				return err
 			}
 		}
 	}
-	if !t.Unfinished && s.spool != nil {
-		defer func() { s.spool.close(); s.spool = nil }()
+	if !t.Unfinished && s.spool.Spool != nil {
+		defer func() { s.spool.Close(); s.spool = spool{} }()
 	}
 	if !t.Unfinished && !t.Aborted {
 		s.tally.Count(!s.skipping)
@@ -105,7 +106,7 @@ func (s *splitter) take(ctx context.Context, t *pipe.Transaction, lines *address
 	switch {
 	case t.Loose:
 		return s.routeMessage(ctx, lines.line(marks[0]))
-	case s.spool == nil:
+	case s.spool.Spool == nil:
 		return s.route(ctx, rows)
 	}
 	if err := rows(s.spool.add); err != nil || t.Unfinished {

@@ -2,7 +2,6 @@ package subscribe
 
 import (
 	"bytes"
-	"fmt"
 	"io"
 	"math"
 	"os"
@@ -52,7 +51,7 @@ func (s *subscriber) assemble(subject string, envelope broker.Envelope, body []b
 		s.runs[subject] = r
 	}
 	if _, err := r.file.Write(body); err != nil {
-		return fmt.Errorf("keep a large transaction in $TMPDIR: %v", err) //nolint:errorlint // not a lost connection
+		return broker.SpoolError(err)
 	}
 	if r.last, r.sizes = envelope, append(r.sizes, int32(len(body))); envelope.More {
 		return nil
@@ -86,14 +85,14 @@ func (u *unpacker) Read(p []byte) (n int, err error) {
 		}
 		u.body, u.sizes = slices.Grow(u.body[:0], int(u.sizes[0]))[:u.sizes[0]], u.sizes[1:]
 		if _, err := io.ReadFull(u.bodies, u.body); err != nil {
-			return 0, fmt.Errorf("read back a large transaction: %v", err) //nolint:errorlint // not the end of the text
+			return 0, broker.SpoolError(err)
 		}
 		if u.text, err = broker.Unpack(u.body, u.text[:0]); err != nil {
-			return 0, refusal{err}
+			return 0, err
 		}
 		u.unread = u.text
 	}
 	n = copy(p, u.unread)
 	u.unread = u.unread[n:]
-	return n, u.stopping.Err()
+	return n, nil
 }

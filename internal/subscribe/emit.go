@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/walpipe/walpipe/format"
+	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/pattern"
 	"github.com/walpipe/walpipe/internal/pipe"
 )
@@ -63,7 +64,7 @@ func (e *emitter) covers(stamp format.Stamp) bool {
 
 func (e *emitter) emit(origin, name string, text io.Reader) error {
 	e.origin = origin
-	e.decoder.Reset(text)
+	e.decoder.Reset(stoppable{text, e.stopping})
 	framer := pipe.Framer{Collector: e}
 	var err error
 	for err == nil {
@@ -83,7 +84,21 @@ func (e *emitter) emit(origin, name string, text io.Reader) error {
 		e.stopped = nil // an output that has failed says so again
 		return stop
 	}
+	if errors.Is(err, broker.ErrSpool) {
+		return err
+	}
 	return refusal{err}
+}
+
+// stoppable lets a signal end a large transaction.
+type stoppable struct {
+	text     io.Reader
+	stopping context.Context
+}
+
+func (s stoppable) Read(p []byte) (int, error) {
+	n, err := s.text.Read(p)
+	return n, cmp.Or(err, s.stopping.Err())
 }
 
 func (e *emitter) Begin(first *format.Line, at pipe.Place) error {

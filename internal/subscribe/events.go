@@ -2,7 +2,7 @@ package subscribe
 
 import (
 	"bytes"
-	"fmt"
+	"io"
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -16,14 +16,14 @@ type joiner struct {
 	last   broker.Envelope
 	text   []byte
 	commit []byte
-	// parts counts the pieces of text that have been passed on.
-	parts uint64
+	// spool has what came before text, if the transaction is large.
+	spool *broker.Spool
 	// pieces is how many events are still to come of a line that was too large for one.
 	pieces int
 	parser format.Parser
 }
 
-// join passes the lines on as if they had come packed.
+// join writes the transaction that an event completes.
 func (s *subscriber) join(message jetstream.Msg, event broker.Envelope, name string) error {
 	j := &s.joiner
 	follows := j.last.More && event.Writer == j.last.Writer && event.Number == j.last.Number+1
@@ -40,31 +40,41 @@ func (s *subscriber) join(message jetstream.Msg, event broker.Envelope, name str
 			j.text = append(j.text, '\n')
 		}
 	}
-	if !event.More {
-		if j.text = append(j.text, j.commit...); j.parts == 0 {
-			s.dropRun(eventsRun)
-			return s.emit(event.Held.Origin, name, bytes.NewReader(j.text))
-		}
+	if event.More {
+		return j.spill()
 	}
-	for len(j.text) > broker.MaxText || !event.More && len(j.text) > 0 {
-		size := min(len(j.text), broker.MaxText)
-		part := broker.Envelope{Writer: event.Writer, Number: j.parts + 1, First: j.parts, More: event.More || size < len(j.text), Held: event.Held}
-		packed, err := broker.Pack("", part, j.text[:size], nil)
-		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-		j.text, j.parts = j.text[size:], j.parts+1
-		if err := s.assemble(eventsRun, part, packed.Data, name); err != nil {
+	defer j.dropSpool()
+	j.text = append(j.text, j.commit...)
+	var text io.Reader = bytes.NewReader(j.text)
+	if j.spool != nil {
+		text = io.MultiReader(j.spool, text)
+	}
+	return s.emit(event.Held.Origin, name, text)
+}
+
+func (j *joiner) spill() (err error) {
+	if len(j.text) <= broker.MaxText {
+		return nil
+	}
+	if j.spool == nil {
+		if j.spool, err = broker.NewSpool(); err != nil {
 			return err
 		}
 	}
-	return nil
+	err, j.text = j.spool.Add(j.text), j.text[:0]
+	return err
 }
 
-const eventsRun = "events"
+func (j *joiner) dropSpool() {
+	if j.spool != nil {
+		j.spool.Close()
+		j.spool = nil
+	}
+}
 
 func (j *joiner) start(event broker.Envelope) {
-	j.text, j.commit, j.parts, j.pieces = j.text[:0], j.commit[:0], 0, 0
+	j.dropSpool()
+	j.text, j.commit, j.pieces = j.text[:0], j.commit[:0], 0
 	if begin, err := j.parser.Parse(event.Begin); err == nil && !event.Loose { // ReadEnvelope has read it too
 		j.text = append(append(j.text, event.Begin...), '\n')
 		j.commit = format.AppendCommit(j.commit, new(begin.Header()), begin.Stamp.Position)
