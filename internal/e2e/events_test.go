@@ -59,11 +59,11 @@ func TestStockClientReadsPlainEvents(t *testing.T) {
 
 func TestTransactionThatWasPublishedInPartGoesOnWhereItStopped(t *testing.T) {
 	t.Parallel()
-	s := newShell(t, "CREATE TABLE sale (id int, amount int)")
-	const rows = 60000
+	s := newShell(t, "CREATE TABLE sale (id int, amount text)")
+	const rows = 2000 // of 4 kB, so that a cut leaves more than a burst
 	var inserts strings.Builder
 	for id := range rows {
-		inserts.WriteString(insertLine(fmt.Sprint(id), "0"))
+		inserts.WriteString(insertLine(fmt.Sprint(id), `"`+strings.Repeat("x", 4000)+`"`))
 	}
 	large := strings.Replace(stamped("a@1", 3, inserts.String()), `"prev":"0/2"`, `"prev":"0/1"`, 1)
 	s.write("cut", stamped("a@1", 1, "")+large[:len(large)*3/4])
@@ -80,6 +80,16 @@ func TestTransactionThatWasPublishedInPartGoesOnWhereItStopped(t *testing.T) {
 	if _, ids := s.events(); len(ids) != rows || ids[rows-1] != fmt.Sprint("a@1:0/3:", rows) {
 		t.Fatalf("%d events, the last with the id %s", len(ids), ids[len(ids)-1])
 	}
+}
+
+// The source was heard late, so it starts before a heartbeat that the stream has, and that may have released its WAL.
+func TestEventsNeverTakeTheStreamsPositionBack(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	again := strings.Replace(stamped("a@1", 3, strings.Repeat(insertLine("1", "0"), 2)), `"prev":"0/2"`, `"prev":"0/1"`, 1)
+	s.write("lines", stamped("a@1", 1, "")+stamped("a@1", 2, "")+again)
+	s.run("natspub --events lines")
+	s.expect(`natssub --until now | jq -r 'select(.action == "B") | .prev // empty' | xargs`, "0/1 0/2") // which is where a cut would leave it
 }
 
 func TestRowTooLargeForAnEventIsAnnouncedAndComesInPieces(t *testing.T) {

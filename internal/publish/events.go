@@ -112,15 +112,12 @@ func (p *eventPublisher) beginEvents(ctx context.Context, t *pipe.Transaction, f
 	if err := p.checkOrigin(ctx); err != nil {
 		return err
 	}
-	held, known := p.ledger[p.current.Origin]
-	if p.current.Batch != held.Batch { // an outbox's positions compare only within a batch
-		delete(p.ledger, p.current.Origin)
-	}
-	taken, err := p.ledger.Admit(p.current)
-	if p.skipping = !taken; !taken {
+	held := p.ledger[p.current.Origin]
+	if err := p.admit(p.current.Batch != held.Batch); err != nil || p.skipping { // an outbox's positions compare only within a batch
 		return err
-	} else if !known {
-		pipe.LogStart(p.current)
+	}
+	if p.current.Batch == "" { // Prev is the stream's position until the last event, and the source may have released all up to held
+		p.current.Prev = max(p.current.Prev, held.Position)
 	}
 	begin := format.AppendBegin(nil, new(headerOf(&p.parser, first)), &p.current)
 	p.open, p.sent = event{begin: begin[:len(begin)-1], transactionID: broker.TransactionID(&p.current), more: true}, 0

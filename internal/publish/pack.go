@@ -106,18 +106,24 @@ func (p *publisher) begin(ctx context.Context, size int) (err error) {
 		}
 		p.whole = p.subject.last.Held
 	}
-	_, known := p.ledger[p.current.Origin]
-	taken, refusal := p.ledger.Admit(p.current)
-	if p.current.Batch != "" { // a worker's resends must get through: only main knows what it has
-		taken, refusal = true, nil
-	}
-	if p.skipping = !taken; taken && !known {
-		pipe.LogStart(p.current)
-	}
-	if refusal != nil || taken && (len(p.text)+size > p.maxText || p.subject.first != 0) {
+	refusal := p.admit(p.current.Batch != "") // a worker's resends must get through: only main knows what it has
+	if refusal != nil || !p.skipping && (len(p.text)+size > p.maxText || p.subject.first != 0) {
 		err = p.flush(ctx, false)
 	}
 	return cmp.Or(err, refusal)
+}
+
+// admit sets skipping by the position rule, unless the current transaction is to be taken regardless.
+func (p *publisher) admit(regardless bool) error {
+	_, known := p.ledger[p.current.Origin]
+	if regardless {
+		delete(p.ledger, p.current.Origin)
+	}
+	taken, refusal := p.ledger.Admit(p.current)
+	if p.skipping = !taken; taken && !known {
+		pipe.LogStart(p.current)
+	}
+	return refusal
 }
 
 // ownStamp gives lines from other programs an origin of this run's own, so that readers of the stream take them once.
