@@ -23,6 +23,7 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/broker"
+	"github.com/walpipe/walpipe/internal/testserver"
 )
 
 func TestStagesStartInAnyOrderAndOutliveTheirServers(t *testing.T) {
@@ -59,6 +60,22 @@ func TestStagesStartInAnyOrderAndOutliveTheirServers(t *testing.T) {
 	}
 }
 
+// markTail returns a power cut, after which the broker has only what it has now.
+func markTail(t *testing.T, server *testserver.NATS) (lose func()) {
+	t.Helper()
+	synced := t.TempDir() + "/store"
+	server.Stop()
+	must(t, exec.Command("cp", "-a", server.StoreDir, synced).Run())
+	must(t, server.Start())
+	return func() {
+		t.Helper()
+		server.Kill()
+		must(t, os.RemoveAll(server.StoreDir))
+		must(t, exec.Command("cp", "-a", synced, server.StoreDir).Run())
+		must(t, server.Start())
+	}
+}
+
 func TestBrokerThatLostItsTailIsRefilled(t *testing.T) {
 	t.Parallel()
 	server := startBroker(t, "")
@@ -66,19 +83,14 @@ func TestBrokerThatLostItsTailIsRefilled(t *testing.T) {
 	s.run(createSlot)
 	s.sell(1)
 	s.run("pgcapture --until now | natspub")
-	server.Stop()
-	must(t, exec.Command("cp", "-a", server.StoreDir, s.dir+"/store").Run())
-	must(t, server.Start())
+	loseTail := markTail(t, server)
 	capture, pub := s.pipeline("pgcapture", "natspub")
 	s.pipeline("natssub", "pgapply")
 	for _, id := range []int{2, 3, 4} {
 		s.sell(id)
 		s.target.awaitSameAs(s.source)
 	}
-	server.Kill()
-	must(t, os.RemoveAll(server.StoreDir))
-	must(t, exec.Command("cp", "-a", s.dir+"/store", server.StoreDir).Run())
-	must(t, server.Start())
+	loseTail()
 	pub.expect(75, "the broker has lost messages")
 	capture.expect(75)
 	s.sell(5)
@@ -154,6 +166,17 @@ func TestLinesThatClaimAnotherOriginAreRefused(t *testing.T) {
 		must(t, err)
 	}
 	s.fail("natspub second; natssub --until now | pgapply", 1, `claims to come from \"a@1\"`, "holds more than", "3 messages")
+	s.target.expect(saleIDs, "1 2")
+}
+
+func TestRefusedFirstMessageStopsASinkThatCouldSeeNoGap(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales)
+	s.write("first", stamped("a@1", 1, insertLine("1", strings.Repeat(" ", 2000)+"0")))
+	s.write("second", stamped("a@1", 2, insertLine("2", "0")))
+	s.run("natspub first; natspub second")
+	s.fail("natssub --until now --max-line 1000 | pgapply", 1, "the first message of a@1 was refused")
+	s.run("natssub --until now | pgapply")
 	s.target.expect(saleIDs, "1 2")
 }
 

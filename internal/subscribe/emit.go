@@ -22,6 +22,8 @@ type emitter struct {
 	ledger   format.Ledger
 	from     format.LSN
 	alone    bool
+	// headless has the origins of which a message was refused before the reader had a position.
+	headless map[string]bool
 	// await returns once a transaction that depends on other lanes may be written.
 	await func(*format.Stamp) error
 
@@ -37,7 +39,10 @@ type emitter struct {
 }
 
 func newEmitter(stopping context.Context, out *pipe.Output, filter pattern.Filter, config Config) *emitter {
-	return &emitter{tableFilter: newTableFilter(filter), stopping: stopping, out: out, ledger: format.Ledger{}, from: config.From.LSN, alone: config.Alone, decoder: format.NewDecoder(nil)}
+	return &emitter{
+		tableFilter: newTableFilter(filter), stopping: stopping, out: out, ledger: format.Ledger{}, from: config.From.LSN, alone: config.Alone,
+		headless: map[string]bool{}, decoder: format.NewDecoder(nil),
+	}
 }
 
 // position returns how far the reader is in the origin of a stamp, counting --from LSN.
@@ -104,6 +109,11 @@ func (s stoppable) Read(p []byte) (int, error) {
 func (e *emitter) Begin(first *format.Line, at pipe.Place) error {
 	if first.Stamp.Origin != e.origin {
 		return fmt.Errorf("%s: the line claims to come from %.100q, but its subject is that of %s", at, first.Stamp.Origin, e.origin)
+	}
+	if len(e.headless) > 0 {
+		if e.stopped = e.checkHasStart(&first.Stamp); e.stopped != nil {
+			return e.stopped
+		}
 	}
 	take, err := e.judge(&first.Stamp)
 	if first.Stamp.Batch != "" { // only main can judge a worker's

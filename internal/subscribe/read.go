@@ -95,7 +95,7 @@ func (s *subscriber) handle(stream *broker.Stream, message jetstream.Msg, meta *
 	case errors.Is(err, broker.ErrNewerFormat):
 		return fmt.Errorf("%s: %w", name, err)
 	case err != nil:
-		err = refusal{fmt.Errorf("%s: %w", name, err)}
+		envelope, err = broker.Envelope{}, refusal{fmt.Errorf("%s: %w", name, err)}
 	case stream.HasEvents():
 		err = s.join(message, envelope, name)
 	default:
@@ -106,9 +106,7 @@ func (s *subscriber) handle(stream *broker.Stream, message jetstream.Msg, meta *
 		err = s.assemble(message.Subject(), envelope, message.Data(), name)
 	}
 	if _, refused := errors.AsType[refusal](err); refused {
-		slog.Error("refused a message", "subject", message.Subject(), "cause", err)
-		s.refused++
-		health.Refused.Inc()
+		s.refuse(message.Subject(), &envelope, err)
 	} else if err != nil {
 		s.last = broker.Stored{} // the transaction's earlier parts are gone, so positions must decide
 		return err
@@ -116,6 +114,3 @@ func (s *subscriber) handle(stream *broker.Stream, message jetstream.Msg, meta *
 	s.last = broker.Stored{Sequence: meta.Sequence.Stream, Time: meta.Timestamp}
 	return s.out.Flush()
 }
-
-// refusal is something wrong with a message's content.
-type refusal struct{ error }
