@@ -32,6 +32,8 @@ type Envelope struct {
 	First uint64 `json:"first,omitzero"`
 	// More means that the run goes on.
 	More bool `json:"more,omitzero"`
+	// Ready is the position of a snapshot in lanes, once the run has all of it but the C line.
+	Ready format.LSN `json:"ready,omitzero"`
 	// Held is the furthest transaction that the subject holds whole, with this message. Only its Origin is set if there is none.
 	Held format.Stamp `json:"held"`
 	// Split is set on the default lane of an origin that has others.

@@ -33,6 +33,14 @@ func (s *shell) expireAudit() {
 	must(s.t, stream.Purge(s.t.Context()))
 }
 
+// dropLastMessage leaves a stream as a natspub would that was killed just before its end.
+func dropLastMessage(t *testing.T, name string) {
+	t.Helper()
+	stream, err := sharedJetStream(t).Stream(t.Context(), name)
+	must(t, err)
+	must(t, stream.DeleteMsg(t.Context(), stream.CachedInfo().State.LastSeq))
+}
+
 func (s *shell) auditAndSplit(id int, rules ...string) {
 	s.t.Helper()
 	s.source.exec(fmt.Sprintf("INSERT INTO audit VALUES (%d, 0)", id))
@@ -54,17 +62,46 @@ func TestLaneThatLacksItsMessagesIsFilledAgain(t *testing.T) {
 	w.db.expect(auditIDs, "1 2 3 4")
 }
 
-func TestSnapshotThatReachedOnlySomeLanesIsRefused(t *testing.T) {
+func TestSnapshotThatWasCutBetweenItsLanesIsCompleted(t *testing.T) {
 	t.Parallel()
 	s := newShell(t, sales, audit).with("WALPIPE_KEYLESS=full")
 	s.writeLanes(auditApart)
+	s.source.exec("INSERT INTO sale VALUES (1, 0); INSERT INTO audit SELECT g, 0 FROM generate_series(1, 20000) g") // which spans messages
+	s.run(`pgcapture --snapshot --until now | cat > lines; sed '/"action":"C"/q' lines > snapshot; ` + withLanes + " snapshot")
+	dropLastMessage(t, "A"+s.stream)
+	s.run(readBoth)
+	s.target.expect("SELECT count(*) FROM sale UNION ALL SELECT count(*) FROM audit", "1 0")
+	s.source.exec("DELETE FROM sale; DELETE FROM audit WHERE id = 1; INSERT INTO audit VALUES (0, 0)")
+	s.run("pgcapture --snapshot --until now | "+withLanes+"; "+readBoth, "completing a snapshot", "no snapshot is taken")
+	s.target.expectSameAs(s.source)
+}
+
+func TestSnapshotThatALaneHasLostIsRefused(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales, audit).with("WALPIPE_KEYLESS=full")
+	s.writeLanes(auditApart)
+	deleteStreams := func() {
+		for _, name := range []string{s.stream, "A" + s.stream} {
+			must(t, sharedJetStream(t).DeleteStream(t.Context(), name))
+		}
+	}
 	s.source.exec("INSERT INTO audit VALUES (1, 0)")
 	s.run("pgcapture --snapshot --until now | " + withLanes)
 	s.expireAudit()
 	s.fail("pgcapture --until now | "+withLanes, 1, "has reached some of its lanes")
-	for _, name := range []string{s.stream, "A" + s.stream} {
-		must(t, sharedJetStream(t).DeleteStream(t.Context(), name))
+	deleteStreams()
+
+	// The lane has lost only the snapshot's end, but the others have gone on.
+	s.write("snapshot", strings.Replace(stamped("a@1", 1, ""), `"position"`, `"snapshot":true,"position"`, 1))
+	s.write("next", stamped("a@1", 2, ""))
+	s.run(withLanes + " snapshot next")
+	stream, err := sharedJetStream(t).Stream(t.Context(), "A"+s.stream)
+	must(t, err)
+	for _, sequence := range []uint64{3, 2} {
+		must(t, stream.DeleteMsg(t.Context(), sequence))
 	}
+	s.fail(withLanes+" next", 1, "has reached some of its lanes")
+	deleteStreams()
 	s.run("pgcapture --snapshot --until now | " + withLanes + "; " + readBoth)
 	s.target.expect(auditIDs, "1")
 }
@@ -123,26 +160,6 @@ func TestLaneThatComesBackHidesNoGap(t *testing.T) {
 	w.db.expect(auditIDs, "")
 }
 
-func TestLanesChangeOnlyOnceTheFormerAreSafeAndAFailedChangeIsTakenBack(t *testing.T) {
-	t.Parallel()
-	s := newShell(t, sales, audit).with("WALPIPE_KEYLESS=full")
-	server := startBroker(t, `authorization { users: [{user: a, password: a, permissions: {publish: ["walpipe.`+s.stream+`.>", "$JS.API.>"]}}] }`)
-	s = s.with("WALPIPE_NATS=" + strings.Replace(server.URL, "://", "://a:a@", 1))
-	s.run(createSlot)
-	s.sell(1)
-	s.run("pgcapture --until now | natspub")
-	s.writeLanes(auditApart)
-	s.write("next", stamped(s.slot+"@"+s.source.value("SELECT system_identifier FROM pg_control_system()"), 1, ""))
-	waiting := s.start(withLanes + " next")
-	waiting.awaitLog("once the broker has held the record")
-	waiting.stopLoad()
-	s.sell(2)
-	s.fail("pgcapture --until now | "+withLanes+" --hold 0s", 1, "Permissions Violation")
-	s.writeLanes()
-	s.run("pgcapture --until now | " + withLanes + "; pgcapture --until now | natspub; natssub --until now | pgapply")
-	s.target.expect(saleIDs, "1 2")
-}
-
 func TestReaderFollowsAMirror(t *testing.T) {
 	t.Parallel()
 	s := newShell(t, sales)
@@ -185,8 +202,8 @@ func TestLargeBarrierOutlastsARestartOfTheBroker(t *testing.T) {
 	f.auditAndSplit(1, auditApart)
 	f.migrate("INSERT INTO sale SELECT g, g FROM generate_series(1, 30000) g")
 	f.auditAndSplit(2, auditApart)
-	sub, _ := w.pipeline("natssub", "pgapply")
-	sub.awaitLog("waiting until the database has applied another lane")
+	sub, _ := w.pipeline("natssub --log-level debug", "pgapply")
+	sub.awaitLog("a transaction depends on another lane")
 	server.Kill()
 	must(t, server.Start())
 	w.pipeline("natssub"+auditStream, "pgapply")

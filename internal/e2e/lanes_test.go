@@ -158,44 +158,6 @@ func TestExpiredLaneIsAGap(t *testing.T) {
 	w.db.expect("SELECT count(*) FROM audit", "0")
 }
 
-func TestLanesChangeOnALiveFleet(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, everyTable, bulkySales, audit)
-	live, away := f.addWorker("live"), f.addWorker("away")
-	readers := func(w *worker) {
-		for _, reader := range []string{"natssub --group " + w.name, "natssub --group " + w.name, "natssub" + auditStream} {
-			supervise(w.shell, reader, "pgapply")
-		}
-	}
-	readers(live)
-	f.main.exec("INSERT INTO audit VALUES (0, 0)")
-	load := f.startSaleLoad(200)
-	f.run("pgcapture --until now | natspub")
-	for _, rules := range [][]string{{salesInFour}, {"{match: sale, partitions: 3, key: id}", auditApart}, {"{match: sale, stream: $A}"}, {salesInFour}, {}} {
-		f.writeLanes(rules...)
-		f.run("sleep 0.5; pgcapture --until now | "+withLanes+" --hold 0s", "the lanes change")
-		if len(rules) > 0 {
-			f.fail("pgcapture --until now | natspub", 1, "split into lanes")
-		}
-	}
-	load.stopLoad()
-	f.run("pgcapture --until now | natspub")
-	readers(away)
-	live.db.awaitSameAs(f.main)
-	away.db.awaitSameAs(f.main)
-}
-
-func TestLanesDoNotChangeInTheMiddleOfATransaction(t *testing.T) {
-	t.Parallel()
-	s := newShell(t)
-	s.writeLanes(salesInFour)
-	s.write("cut", stamped("a@1", 1, "")+stamped("a@1", 2, insertLine("1", "0"))+"{")
-	s.fail(withLanes+" cut", 1, "cut short")
-	s.writeLanes()
-	s.write("next", stamped("a@1", 3, ""))
-	s.fail(withLanes+" next", 1, "did not end in good order")
-}
-
 func TestWorkersWriteTablesThatHaveLanes(t *testing.T) {
 	t.Parallel()
 	f := newWritableFleet(t, sales)

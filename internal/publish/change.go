@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"slices"
@@ -15,6 +16,26 @@ import (
 	"github.com/walpipe/walpipe/internal/broker"
 	"github.com/walpipe/walpipe/internal/fault"
 )
+
+const runFormerLanes = "run `pgcapture --until now | natspub` once with the former lanes, and then this again"
+
+// takeUpLayout returns once the file's lanes may be written.
+func (s *splitter) takeUpLayout(ctx context.Context) (err error) {
+	first := s.lanes[0]
+	if first.split = first.subject.last.Split; first.split.Layout != s.plan.Layout && !first.isUnknown() {
+		err = s.beginChange(ctx)
+	}
+	if first.split.Layout = s.plan.Layout; err == nil {
+		err = s.awaitChange(ctx)
+	}
+	// A restart would change the lanes at an earlier position, and so split anew what readers may have in part.
+	if errors.Is(err, errOtherEnd) {
+		return fault.Fix(fmt.Errorf("change the lanes: %w", err), runFormerLanes)
+	} else if err != nil {
+		return err
+	}
+	return s.openNewLanes(ctx)
+}
 
 // beginChange records a new layout. The former lanes must be level, or a transaction would be split partly one way and partly the other.
 func (s *splitter) beginChange(ctx context.Context) error {
@@ -43,39 +64,45 @@ func (s *splitter) awaitChange(ctx context.Context) error {
 	if since == 0 || since != first.position() {
 		return nil
 	}
-	if wait := time.Until(first.subject.ageing[len(first.subject.ageing)-1].ripe); wait > 0 {
+	ripe := first.subject.ageing[len(first.subject.ageing)-1].ripe
+	if wait := time.Until(ripe); wait > 0 {
 		slog.Info("the new lanes start once the broker has held the record of the change for --hold", "in", wait.Round(time.Second))
+	}
+	for isRipe := false; !isRipe; {
 		select {
-		case <-time.After(wait):
+		case <-time.After(min(time.Until(ripe), time.Second)):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-	}
-	if err := first.checkStillHeld(ctx, first.subject); err != nil {
-		return err
+		isRipe = !time.Now().Before(ripe)
+		if err := first.checkStillHeld(ctx, first.subject); err != nil {
+			return err
+		}
 	}
 	return s.checkEnds(ctx, first.split.Former, since, math.MaxUint64)
 }
 
-// checkEnds fails unless each lane of a layout that has messages ends between two positions.
+// checkEnds fails unless each lane of a layout ends between two positions, or has expired.
 func (s *splitter) checkEnds(ctx context.Context, layout format.Layout, least, most format.LSN) error {
 	first := s.lanes[0]
 	for _, name := range layout.Lanes() {
 		var last broker.Stored
+		var expired bool
 		if err := first.retry(ctx, func(ctx context.Context) error {
 			stream, err := first.conn.OpenStream(ctx, cmp.Or(format.LaneStream(name), s.Stream))
 			if errors.Is(err, jetstream.ErrStreamNotFound) {
 				return nil
 			} else if err == nil {
 				last, err = stream.Last(ctx, stream.SubjectOf(format.LaneOrigin(first.subject.origin, name)))
+				expired = last.Sequence == 0 && stream.CachedInfo().State.FirstSeq > 1
 			}
 			return err
 		}); err != nil {
 			return err
 		}
-		if at := last.Held.Position; last.Sequence != 0 && (at < least || at > most) {
-			return fault.Fixf("run `pgcapture --until now | natspub` once with the former lanes, and then this again",
-				"the lanes have changed, but the last natspub did not end in good order: lane %s is at %s, and the default lane at %s", name, at, first.position())
+		if at := last.Held.Position; !expired && (at < least || at > most) {
+			return fault.Fixf(runFormerLanes,
+				"the lanes have changed, but the last natspub did not end in good order, or the broker has lost messages: lane %s is at %s, and the default lane at %s", name, at, first.position())
 		}
 	}
 	return nil

@@ -83,6 +83,10 @@ func (l *lane) add(ctx context.Context, line []byte) error {
 	if l.part = append(l.part, line...); len(l.part) <= l.maxText { // the packer must know whether it all fits in one message
 		return nil
 	}
+	return l.packPart(ctx)
+}
+
+func (l *lane) packPart(ctx context.Context) error {
 	err := l.pack(ctx, &l.piece, l.part)
 	l.part, l.piece.Continued = pipe.Shorten(l.part, 0), true
 	return err

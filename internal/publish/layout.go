@@ -26,16 +26,10 @@ func (s *splitter) load(ctx context.Context, origin, batch string) (err error) {
 		}
 		l.whole, l.change = l.subject.last.Held, &first.split
 	}
-	if first.split = first.subject.last.Split; first.split.Layout != s.plan.Layout && !first.isUnknown() {
-		if err := s.beginChange(ctx); err != nil {
-			return err
-		}
-	}
-	first.split.Layout = s.plan.Layout
-	if err := s.awaitChange(ctx); err != nil {
+	if err := s.takeUpLayout(ctx); err != nil {
 		return err
 	}
-	if err := s.openNewLanes(ctx); err != nil {
+	if err := s.completeSnapshot(ctx); err != nil {
 		return err
 	}
 	for _, l := range s.lanes {
@@ -44,10 +38,6 @@ func (s *splitter) load(ctx context.Context, origin, batch string) (err error) {
 		}
 	}
 	s.origin, s.opened = origin, !slices.ContainsFunc(s.lanes, (*lane).isUnknown)
-	if !s.opened && slices.ContainsFunc(s.lanes, func(l *lane) bool { return l.whole.Snapshot }) {
-		return fault.Fixf("delete the lanes' streams, empty any database that has read them, and take the snapshot again",
-			"the snapshot of %s has reached some of its lanes and not others", origin)
-	}
 	return nil
 }
 

@@ -36,6 +36,8 @@ type packer struct {
 	body    []byte // memory for the compressed text
 	// whole is the last transaction that ends in text.
 	whole format.Stamp
+	// ready is for the envelope.
+	ready format.LSN
 	// current is the transaction being packed, and skipping says that the stream already has it.
 	current  format.Stamp
 	skipping bool

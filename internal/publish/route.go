@@ -53,6 +53,9 @@ func (s *splitter) route(ctx context.Context, rows func(each func(lane int, line
 		}
 		return err
 	})
+	for i := 0; i < len(s.lanes) && err == nil && s.current.Snapshot; i++ {
+		err = s.lanes[i].sendAllButCommit(ctx)
+	}
 	for i := 0; i < len(s.lanes) && err == nil; i++ {
 		err = s.lanes[i].finish(ctx, &commit)
 	}

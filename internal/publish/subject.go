@@ -66,7 +66,7 @@ func (p *publisher) load(ctx context.Context, name string) (*subject, error) {
 }
 
 func (p *publisher) send(ctx context.Context, s *subject, text []byte, held format.Stamp, more bool) error {
-	envelope := broker.Envelope{Writer: p.writer, Number: s.last.Number + 1, First: s.first, More: more, Held: held, Split: p.split}
+	envelope := broker.Envelope{Writer: p.writer, Number: s.last.Number + 1, First: s.first, More: more, Ready: p.ready, Held: held, Split: p.split}
 	message, err := broker.Pack(p.name, envelope, text, p.body[:0])
 	if err != nil {
 		return err
@@ -114,6 +114,8 @@ func isWrongSequence(err error) bool {
 	return ok && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == inFlight)
 }
 
+var errOtherEnd = errors.New("no longer ends with this natspub's last message: the broker has lost messages, or a second natspub writes there")
+
 // recheck makes sure that the subject ends with our last message, or with sent, whose sequence it then returns.
 func (p *publisher) recheck(ctx context.Context, s *subject, sent broker.Envelope) (uint64, error) {
 	last, err := p.stream.Last(ctx, s.name)
@@ -136,7 +138,7 @@ func (p *publisher) recheck(ctx context.Context, s *subject, sent broker.Envelop
 		}
 	}
 	if last.Sequence != s.last.Sequence || last.Sequence != 0 && !last.Is(s.last.Envelope) {
-		return 0, fault.Restart(fmt.Errorf("%s no longer ends with this natspub's last message: the broker has lost messages, or a second natspub writes there", s.name))
+		return 0, fault.Restart(fmt.Errorf("%s %w", s.name, errOtherEnd))
 	}
 	s.seen = time.Now()
 	return 0, nil

@@ -22,6 +22,7 @@ func (s *subscriber) awaitLanes(ctx context.Context, stream *broker.Stream, stam
 	if ordered, err := s.out.SinkIsOrdered(s.stopping); err != nil || !ordered {
 		return err
 	}
+	slog.Debug("a transaction depends on another lane", "lane", waits[0].Origin, "position", waits[0].Position.String())
 	began, said := time.Now(), false
 	for pause := time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
 		if err := s.askSink(); err != nil {
