@@ -22,12 +22,17 @@ var transientErrors = []error{
 	jetstream.ErrNoHeartbeat, jetstream.ErrMsgIteratorClosed, jetstream.ErrServerShutdown, jetstream.ErrConsumerLeadershipChanged,
 }
 
+// transientCodes are the cap on consumers, and what a cluster says while a node is down or a stream is moving.
+var transientCodes = []jetstream.ErrorCode{jetstream.JSErrCodeMaximumConsumersLimit, notAssigned, notLeader, streamOffline, consumerOffline}
+
+const notAssigned, notLeader, streamOffline, consumerOffline = 10007, 10009, 10118, 10119
+
 // Transient reports whether the same work may succeed later, on a new connection.
 func Transient(err error) bool {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return false
 	}
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok && (api.Code == 503 || api.Code == 429 || api.ErrorCode == jetstream.JSErrCodeMaximumConsumersLimit) {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok && (api.Code == 503 || api.Code == 429 || slices.Contains(transientCodes, api.ErrorCode)) {
 		return true
 	}
 	if network, ok := errors.AsType[*net.OpError](err); ok {

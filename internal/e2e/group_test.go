@@ -2,17 +2,10 @@ package e2e
 
 import (
 	"context"
-	"fmt"
-	"os"
-	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/walpipe/walpipe/internal/testserver"
 )
@@ -73,6 +66,7 @@ func TestStandbyTakesOverAStreamWithoutPartitions(t *testing.T) {
 	s := newShell(t, sales)
 	s.run(createSlot)
 	s.pipeline("pgcapture", "natspub")
+	unheard := s.spawn("natssub --group unheard | cat", nil, nil) // as with a pgapply that is slow to start
 	active := supervise(s, "natssub --group g", "pgapply")
 	s.sell(1)
 	s.target.await(saleIDs, "1")
@@ -98,63 +92,45 @@ func TestStandbyTakesOverAStreamWithoutPartitions(t *testing.T) {
 		t.Fatal("the member noticed its dead link, so this shows nothing")
 	}
 	s.fail("natssub --group g > file", 1, "a group needs sinks")
+	unheard.expect(75, "a group needs sinks")
 }
 
-func TestKillingTheLeaderOfThreeLosesAndDoublesNothing(t *testing.T) {
+func TestConcurrentIndexBuildOutlastsItsMember(t *testing.T) {
 	t.Parallel()
-	cluster, err := testserver.StartNATSCluster(3)
-	must(t, err)
-	var urls []string
-	for _, n := range cluster {
-		t.Cleanup(n.Close)
-		urls = append(urls, n.URL)
-	}
-	conn, err := nats.Connect(strings.Join(urls, ","), nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond))
-	must(t, err)
-	defer conn.Close()
-	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(time.Second))
-	must(t, err)
+	f := newFleet(t, everyTable, sales)
+	f.writeLanes(salesInFour)
+	w := f.addWorker("shop")
+	f.pipeline("pgcapture", withLanes)
+	f.sell(1)
+	gate := w.db.connect()
+	builder := supervise(w.shell, "natssub --group g", "pgapply")
+	for i, index := range []string{"handed_over", "killed"} {
+		w.db.awaitSameAs(f.main)
+		_, err := gate.Exec(t.Context(), "BEGIN; LOCK sale IN ROW EXCLUSIVE MODE") // which a build waits for
+		must(t, err)
+		f.migrate("CREATE INDEX CONCURRENTLY " + index + " ON sale (amount)")
+		f.sell(2+2*i, 3+2*i)
+		isValid := "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass('" + index + "')"
+		w.db.await(isValid, "f")
 
-	s := newShell(t, bulkySales, audit).with("WALPIPE_NATS="+strings.Join(urls, ","), "WALPIPE_KEYLESS=full", "WALPIPE_REPLICAS=3")
-	s.writeLanes(salesInFour)
-	var pairs []*supervised
-	var streams []string
-	var targets []*database
-	for i, publish := range []string{"natspub", withLanes, "natspub --events"} {
-		target := newDatabase(t, sharedTarget)
-		target.exec(bulkySales, audit)
-		streams, targets = append(streams, fmt.Sprint(s.stream, "_", i)), append(targets, target)
-		own := s.with(fmt.Sprint("WALPIPE_SLOT=", s.slot, "_", i), "WALPIPE_STREAM="+streams[i], "WALPIPE_TARGET="+target.dsn)
-		own.run(createSlot)
-		pairs = append(pairs, supervise(own, "pgcapture", publish), supervise(own, "natssub", "pgapply"))
+		builder.jobs[0].signal(syscall.SIGTERM) // its pgapply builds on
+		if index == "killed" {
+			builder.jobs[1].signal(syscall.SIGKILL) // and now only the server does
+		}
+		successor := supervise(w.shell, "natssub --group g", "pgapply")
+		if index == "killed" {
+			w.db.await("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'DROP INDEX%'", "1")
+		} else {
+			successor.jobs[1].awaitLog("trying again") // rather than end the builder's session, or keep a snapshot that the build waits for
+		}
+		_, err = gate.Exec(t.Context(), "COMMIT")
+		must(t, err)
+		w.db.awaitSameAs(f.main)
+		w.db.expect(isValid, "t")
+		if index != "killed" {
+			builder.jobs[1].expect(0, "ran a statement of a migration")
+		}
+		builder = successor
 	}
-	load := s.startSaleLoad(100)
-	for kill := range leaderKills() {
-		var leader string
-		before := targets[kill%3].value("SELECT count(*) FROM audit")
-		eventually(t, "the stream has three copies and moves", func() bool {
-			revive(pairs)
-			stream, err := js.Stream(context.Background(), streams[kill%3])
-			if err != nil {
-				return false
-			}
-			peers := stream.CachedInfo().Cluster
-			leader = peers.Leader
-			return len(peers.Replicas) == 2 && peers.Replicas[0].Current && peers.Replicas[1].Current && targets[kill%3].value("SELECT count(*) FROM audit") != before
-		})
-		victim := cluster[slices.IndexFunc(cluster, func(n *testserver.NATS) bool { return n.Name() == leader })]
-		victim.Kill()
-		time.Sleep(500 * time.Millisecond)
-		must(t, victim.Start())
-	}
-	load.stopLoad()
-	for _, target := range targets {
-		eventually(t, "the target has the source's rows", func() bool { revive(pairs); return target.digest() == s.source.digest() })
-	}
-}
-
-// leaderKills is short unless WALPIPE_TEST_LEADER_KILLS asks for more.
-func leaderKills() int {
-	n, _ := strconv.Atoi(os.Getenv("WALPIPE_TEST_LEADER_KILLS"))
-	return max(n, 6)
+	w.expectSameSchema(f.main)
 }

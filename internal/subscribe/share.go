@@ -1,7 +1,6 @@
 package subscribe
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -15,8 +14,8 @@ func (s *subscriber) readShare(ctx context.Context, conn *broker.Conn, stream *b
 	if err := conn.Require(10, "--group"); err != nil {
 		return err
 	}
-	if ordered, err := s.out.SinkIsOrdered(ctx); err != nil || !ordered {
-		return cmp.Or(err, fault.Fixf("pipe each member into pgapply", "a group needs sinks that share their positions, and this output leads to none"))
+	if err := s.checkSink(ctx); err != nil {
+		return err
 	}
 	for s.share.ended == nil || s.share.ended.Err() != nil || len(s.share.subjects) == 0 {
 		select {
@@ -39,4 +38,16 @@ func (s *subscriber) readShare(ctx context.Context, conn *broker.Conn, stream *b
 		return errShareChanged
 	}
 	return err
+}
+
+func (s *subscriber) checkSink(ctx context.Context) error {
+	const hint, need = "pipe each member into pgapply", "a group needs sinks that share their positions"
+	switch ordered, err := s.out.SinkIsOrdered(ctx); {
+	case err != nil || ordered:
+		return err
+	case s.out.HasReported():
+		return fault.Fixf(hint, need+", and this output leads to none")
+	default: // it may only be slow to start
+		return fault.RestartAfter(errors.New(need+", and none has answered"), hint)
+	}
 }
