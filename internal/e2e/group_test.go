@@ -108,7 +108,8 @@ func TestConcurrentIndexBuildOutlastsItsMember(t *testing.T) {
 		w.db.awaitSameAs(f.main)
 		_, err := gate.Exec(t.Context(), "BEGIN; LOCK sale IN ROW EXCLUSIVE MODE") // which a build waits for
 		must(t, err)
-		f.migrate("CREATE INDEX CONCURRENTLY " + index + " ON sale (amount)")
+		f.addMigration("CREATE INDEX CONCURRENTLY "+index+" ON sale (amount)", "")
+		f.run("schemactl migrate up --lock-timeout 1h migrations")
 		f.sell(2+2*i, 3+2*i)
 		isValid := "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass('" + index + "')"
 		w.db.await(isValid, "f")
