@@ -40,12 +40,28 @@ func (a *applier) connect(ctx context.Context) error {
 		a.node, err = store.ReadNode(ctx, a.conn)
 	}
 	if err == nil {
+		a.identity, err = identify(ctx, a.conn, a.node)
+	}
+	if err == nil {
 		err = a.checkNothingLost(ctx)
 	}
 	if err != nil {
 		a.disconnect()
 	}
 	return err
+}
+
+// identify includes a worker's incarnation, since shops may be made from one disk image.
+func identify(ctx context.Context, conn *pgx.Conn, node store.Node) (string, error) {
+	var database string
+	err := conn.QueryRow(ctx, "SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()").Scan(&database)
+	if postgres.Code(err) == postgres.InsufficientPrivilege { // a provider may have revoked it, and only groups care
+		err = nil
+	}
+	if node.Role == store.Worker {
+		database += "/" + node.Incarnation
+	}
+	return database, err
 }
 
 func quickestPing(ctx context.Context, conn *pgx.Conn) (quickest time.Duration, err error) {

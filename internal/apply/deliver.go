@@ -88,13 +88,13 @@ func transient(err error) bool {
 // continueLarge cannot try again, as the earlier pieces are gone from memory; the source still has them.
 func (a *applier) continueLarge(ctx context.Context, piece pipe.Transaction) error {
 	if piece.Aborted || a.open == nil {
-		a.undo(ctx, "ROLLBACK")
+		_ = a.undo(ctx, "ROLLBACK")
 		return nil
 	}
 	err := a.apply(ctx, []pipe.Transaction{piece})
 	if a.doom(piece, err) {
 		slog.Warn("a worker's large transaction has failed, and will be parked when the worker sends it again", "origin", piece.Stamp.Origin)
-		a.undo(ctx, "ROLLBACK")
+		_ = a.undo(ctx, "ROLLBACK")
 		a.open, a.suspensions[piece.Stamp.Origin] = nil, "a large transaction has failed"
 		return nil
 	}
@@ -146,8 +146,11 @@ func (a *applier) attempt(ctx context.Context, transactions []pipe.Transaction, 
 	case transactions[0].Continued:
 		_, err = a.conn.Exec(ctx, "RELEASE piece")
 	}
-	if err != nil {
-		a.undo(ctx, undo)
+	if err != nil && !a.conn.IsClosed() {
+		// The failure may be one that a slower path or a smaller batch cures, and those need a connection.
+		if lost := a.undo(ctx, undo); postgres.Transient(lost) {
+			return lost
+		}
 	}
 	return err
 }
@@ -172,9 +175,11 @@ func (a *applier) writeOrPark(ctx context.Context, transactions []pipe.Transacti
 }
 
 // undo closes the connection if it must, which undoes everything.
-func (a *applier) undo(ctx context.Context, sql string) {
+func (a *applier) undo(ctx context.Context, sql string) error {
 	a.forgetTables() // they may have been described after a migration that is now undone
-	if a.conn.PgConn().Exec(ctx, sql).Close() != nil {
+	err := a.conn.PgConn().Exec(ctx, sql).Close()
+	if err != nil {
 		a.disconnect()
 	}
+	return err
 }

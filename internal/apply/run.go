@@ -84,6 +84,7 @@ type applier struct {
 	conn          *pgx.Conn
 	roundTrip     time.Duration // to the target
 	node          store.Node
+	identity      string          // tells this database from others
 	warnedOf      string          // the last migration that was not run
 	routing       *outbox.Routing // nil until it is needed
 	tables        map[pattern.Name]*table

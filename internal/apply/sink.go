@@ -32,7 +32,7 @@ func (a *applier) Holds(ctx context.Context, _ string) (pipe.Report, error) {
 		}
 		return err
 	})
-	return pipe.Report{Held: pipe.Stamps(held), Ordered: !a.config.NoPosition}, err
+	return pipe.Report{Held: pipe.Stamps(held), Ordered: !a.config.NoPosition, Database: a.identity}, err
 }
 
 // Tick implements pipe.Sink. It flushes the commits that a backlog left unflushed, and does main's housekeeping.

@@ -76,6 +76,11 @@ func TestStandbyTakesOverAStreamWithoutPartitions(t *testing.T) {
 	s.sell(2)
 	s.target.await(saleIDs, "1 2")
 
+	elsewhere := newDatabase(t, sharedTarget)
+	elsewhere.exec(sales)
+	supervise(s.with("WALPIPE_TARGET="+elsewhere.dsn), "natssub --group g", "pgapply")
+	elsewhere.await(saleIDs, "1 2") // it does not stand by for another database's member
+
 	// Its link to the database goes dead, with no word to either end.
 	proxy, err := testserver.StartProxy(s.target.server.Port)
 	must(t, err)

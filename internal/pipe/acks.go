@@ -37,6 +37,7 @@ type acks struct {
 
 	mu         sync.Mutex
 	ordered    bool
+	database   string
 	first      format.Ledger
 	safe       format.Ledger
 	forgetful  bool
@@ -99,7 +100,7 @@ func (a *acks) record(report Report) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.first == nil {
-		a.first, a.forgetful, a.ordered = format.Ledger{}, report.Forgetful, report.Ordered
+		a.first, a.forgetful, a.ordered, a.database = format.Ledger{}, report.Forgetful, report.Ordered, report.Database
 		for _, stamp := range report.Held {
 			a.first[stamp.Origin] = stamp
 		}

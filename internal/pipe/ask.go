@@ -17,6 +17,13 @@ func (o *Output) SinkIsOrdered(ctx context.Context) (bool, error) {
 	return o.HasReported() && o.acks.ordered, nil
 }
 
+// SinkDatabase names what the sink writes to, or is empty until it has reported. Any goroutine may call it.
+func (o *Output) SinkDatabase() string {
+	o.acks.mu.Lock()
+	defer o.acks.mu.Unlock()
+	return o.acks.database
+}
+
 // AskHeld returns the positions of a sink that has reported, as they are now. An error is the end of the sink.
 func (o *Output) AskHeld(ctx context.Context) ([]format.Stamp, error) {
 	if err := o.Flush(); err != nil {

@@ -28,6 +28,8 @@ type Report struct {
 	Forgetful bool `json:"forgetful,omitzero"`
 	// Ordered means that the sink makes lanes wait for one another, so a source should hold back what must wait.
 	Ordered bool `json:"ordered,omitzero"`
+	// Database is equal for sinks that share their positions.
+	Database string `json:"database,omitzero"`
 	// Answers is set on the answer to a question, which says nothing else.
 	Answers question `json:"answers,omitzero"`
 	// Done ends the conversation: the sink took all of its input.

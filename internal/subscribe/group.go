@@ -39,6 +39,8 @@ type group struct {
 	dialer        *broker.Dialer
 	stream, topic string
 	sinkWorks     func() bool
+	// database is part of each call. Members that feed another are no help to this one, whatever their group is called.
+	database func() string
 	// self starts with the time, so that a standby that joins later leaves a single subject where it is.
 	self           string
 	heard          map[string]time.Time
@@ -51,7 +53,8 @@ type group struct {
 func (s *subscriber) newGroup() *group {
 	return &group{
 		dialer: s.dialer, stream: s.config.Stream, topic: "walpipe-group." + s.config.Stream + "." + s.config.Group,
-		sinkWorks: func() bool { return s.out.SinkWorks(silence) },
+		sinkWorks: func() bool { return s.out.SinkWorks(silence) && s.out.HasReported() },
+		database:  s.out.SinkDatabase,
 		self:      fmt.Sprintf("%016x-%s", time.Now().UnixNano(), rand.Text()[:8]), shares: make(chan share, 1),
 	}
 }
@@ -74,13 +77,13 @@ func (g *group) attend(ctx context.Context, conn *broker.Conn) error {
 		return err
 	}
 	defer func() {
-		_ = conn.Conn().Publish(g.topic, []byte(g.self+leaving)) // or they notice the silence
+		_ = conn.Conn().Publish(g.topic, []byte(g.call()+leaving)) // or they notice the silence
 		_ = conn.Conn().FlushTimeout(time.Second)
 	}()
 	g.heard = map[string]time.Time{}
 	joined, listed := time.Now(), time.Time{}
 	for tick := time.Tick(callEvery); ; {
-		call := g.self
+		call := g.call()
 		if !g.sinkWorks() {
 			call += leaving
 		}
@@ -109,11 +112,14 @@ func (g *group) attend(ctx context.Context, conn *broker.Conn) error {
 	}
 }
 
+func (g *group) call() string { return g.database() + " " + g.self }
+
 func (g *group) listen(calls chan *nats.Msg) {
 	for len(calls) > 0 {
-		if member, left := strings.CutSuffix(string((<-calls).Data), leaving); left {
+		call, isOurs := strings.CutPrefix(string((<-calls).Data), g.database()+" ")
+		if member, left := strings.CutSuffix(call, leaving); left {
 			delete(g.heard, member)
-		} else {
+		} else if isOurs {
 			g.heard[member] = time.Now()
 		}
 	}
