@@ -36,6 +36,7 @@ func (p *supervised) restart() {
 }
 
 func TestKillsLoseNothingDoubleNothingAndNeverShowHalf(t *testing.T) {
+	t.Parallel()
 	s := newShell(t).with("WALPIPE_KEYLESS=inserts")
 	s.run(`pgbench -qi "$WALPIPE_SOURCE"; pgbench -qi -I dtp "$WALPIPE_TARGET"; psql "$WALPIPE_TARGET" -c 'CREATE INDEX ON pgbench_accounts (abalance) WHERE abalance <> 0'`)
 	load := s.start(`pgbench -n -c 2 -R 400 -T 600 "$WALPIPE_SOURCE"`)
@@ -81,6 +82,7 @@ func (j *job) peakMiB() int {
 	return kib >> 10
 }
 
+// It runs before the parallel tests, beside which it could outlast their patience.
 func TestHugeTransactionAndHugeValue(t *testing.T) {
 	source := startPostgres(t, quick(map[string]string{"max_wal_size": "4GB"}))
 	s := newShellOn(t, source, ownPostgres(t), sales, "CREATE TABLE blob (v text)").with("WALPIPE_NATS=" + startBroker(t, "").URL)

@@ -115,6 +115,7 @@ func TestRunbookFailover(t *testing.T) {
 }
 
 func TestRunbookMajorUpgrade(t *testing.T) {
+	t.Parallel()
 	f := newWritableFleet(t, sales)
 	old, w := f.main.server, f.addWorker("w")
 	w.db.exec("INSERT INTO sale VALUES (1, 0)")

@@ -73,6 +73,7 @@ func TestWorkersFollowMigrationsUnderLoad(t *testing.T) {
 }
 
 func TestSmallMigrationDoesNotResendALargeTable(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, everyTable, sales)
 	f.main.exec("INSERT INTO sale SELECT generate_series(1, 5000000)", "SELECT pg_drop_replication_slot('walpipe')")
 	f.reconcile(everyTable)

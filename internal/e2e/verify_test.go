@@ -20,6 +20,7 @@ func (f *fleet) awaitWorkers(count int) {
 
 // WALPIPE_TEST_VERIFY_ROWS runs it at another size.
 func TestVerifyFindsAndRepairsJustWhatDiffers(t *testing.T) {
+	t.Parallel()
 	rows, _ := strconv.Atoi(cmp.Or(os.Getenv("WALPIPE_TEST_VERIFY_ROWS"), "300000"))
 	f := newWritableFleet(t, sales, fmt.Sprintf("INSERT INTO sale SELECT 2 * g, g FROM generate_series(1, %d) g", rows),
 		"CREATE TABLE tag (name text PRIMARY KEY)", `INSERT INTO tag SELECT 'a "' || g || '\' FROM generate_series(1, 12000) g`)
@@ -66,6 +67,7 @@ func TestVerifyFindsAndRepairsJustWhatDiffers(t *testing.T) {
 }
 
 func TestVerifyGivesNoFalseAlarmUnderWrites(t *testing.T) {
+	t.Parallel()
 	f := newWritableFleet(t, comments)
 	f.run(`pgbench -qi "$WALPIPE_SOURCE"`)
 	f.reconcile("tables: [{match: comment, writers: workers}, {match: '*', keyless: full}]")

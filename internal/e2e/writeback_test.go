@@ -342,6 +342,7 @@ func writeRandomly(ctx context.Context, t *testing.T, db *database, node int, co
 }
 
 func TestFleetConvergesUnderConflictsCutsAndKills(t *testing.T) {
+	t.Parallel()
 	f := newWritableFleet(t, comments, "CREATE TABLE item (id int PRIMARY KEY, code int UNIQUE, big text)", "ALTER TABLE item ALTER big SET STORAGE EXTERNAL",
 		"CREATE TABLE counter (node int PRIMARY KEY, n int)", "INSERT INTO counter SELECT generate_series(0, 3), 0")
 	nodes, links := []*database{f.main}, []*testserver.Proxy{}
