@@ -16,7 +16,7 @@ import (
 
 // open writes the opening line, and settles what depends on who is reading.
 func (s *session) open(ctx context.Context, slotIsNew bool) error {
-	if s.config.Snapshot && s.config.Slot != "" {
+	if s.config.Snapshot && s.config.Slot != "" || s.restarted() {
 		s.out.ReadBack(0)
 	}
 	if err := s.out.Open(s.lines.stamp.Origin, s.config.Slot != ""); err != nil {

@@ -1,8 +1,9 @@
 package capture
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
 
 	"github.com/jackc/pgx/v5"
@@ -16,57 +17,89 @@ import (
 // checkHistory fails if held, which may be the zero Stamp, is not of this server's history. A server that was put back
 // from a copy of its files keeps its timeline, and its WAL soon grows past held again, so the notes must show that.
 func (s *session) checkHistory(ctx context.Context, held format.Stamp) error {
+	noteLost := func(from format.LSN) error {
+		return s.amend(ctx, func(n *publication.Notes) { n.Lost, n.LostFrom = held.Position, from })
+	}
 	if fork := s.history.CheckContains(held); fork != nil {
 		if held.Timeline == s.history.Timeline {
-			_ = s.amend(ctx, func(n *publication.Notes) { n.Lost, n.LostFrom = held.Position, s.history.End }) // the fork is what matters
+			_ = noteLost(s.history.End) // the fork is what matters
 		}
 		return fork
 	}
-	if held.Position != 0 && held.Position == s.notes.Lost {
-		return &format.ForkError{Held: held, Timeline: s.history.Timeline, Shared: s.notes.LostFrom}
-	}
-	if !s.keepsNotes() || s.notes.Started == s.started {
-		return nil
-	}
-	return s.catalog.use(ctx, func(conn *pgx.Conn) error {
-		err := postgres.Atomically(ctx, conn, func() error {
-			if err := s.notebook.Amend(ctx, conn, func(n *publication.Notes) { n.Started = s.started }); err != nil {
-				return errors.Join(errNotNoted, err)
-			}
-			return s.checkNoNewCommitWithin(ctx, conn, held)
-		})
-		if errors.Is(err, errNotNoted) && !postgres.Transient(err) {
-			slog.Debug("not looking for a restore", "cause", err) // a role that does not own the publication may still read it
-			return nil
+	lost := s.notes.LostFrom
+	if held.Position == 0 || held.Position != s.notes.Lost {
+		var err error
+		if lost, err = s.newCommitWithin(ctx, held.Position); err == nil && lost != 0 {
+			err = noteLost(lost) // a role that may not has never noted a start either, and so may have fed the sink
 		}
-		return err
-	})
+		if postgres.Transient(err) || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
+		} else if err != nil {
+			lost = 0
+			slog.Warn("the server has restarted, and pgcapture cannot check that it was not put back from a copy", "cause", err)
+		}
+	}
+	if lost != 0 {
+		return fault.Fix(&format.ForkError{Held: held, Timeline: s.history.Timeline, Shared: lost},
+			"the server seems to have been put back from a copy, and the sink may have rows that it lost; see docs/runbook.md, Fork")
+	}
+	s.checkedStart.Store(s.started)
+	s.noteStart(ctx)
+	return nil
 }
 
-var errNotNoted = errors.New("note the server's start")
+// noteStart waits for a sink, so that a look does not use up the check. A discarded run is a person's word that all is well.
+func (s *session) noteStart(ctx context.Context) {
+	vouched := s.out.IsDiscarded()
+	if s.checkedStart.Load() != s.started || !s.out.Acknowledged() && !vouched || s.notedStart.Load() == s.started {
+		return
+	}
+	err := s.amend(ctx, func(n *publication.Notes) {
+		if n.Started = s.started; vouched {
+			n.Lost, n.LostFrom = 0, 0
+		}
+	})
+	if !postgres.Transient(err) { // a role that does not own the publication may still read it
+		s.notedStart.Store(s.started)
+	}
+}
 
-// restarted reports whether the server has started again since pgcapture last read from it.
-func (s *session) restarted() bool { return s.notes.Started != 0 && s.notes.Started != s.started }
+// restarted reports whether the server has started again since a sink was last fed from it.
+func (s *session) restarted() bool {
+	return s.notes.Started != 0 && s.notes.Started != s.started && s.checkedStart.Load() != s.started
+}
 
-// checkNoNewCommitWithin is for a run of the server of which nothing has been written yet: no sink can hold its commits.
-func (s *session) checkNoNewCommitWithin(ctx context.Context, conn *pgx.Conn, held format.Stamp) error {
-	if !s.restarted() || held.Position <= s.confirmed {
-		return nil
+// newCommitWithin returns the first commit before held that is younger than a restart, which no sink can hold; or 0.
+func (s *session) newCommitWithin(ctx context.Context, held format.LSN) (format.LSN, error) {
+	if !s.restarted() || held <= s.confirmed || held == s.notes.Dumped {
+		return 0, nil
 	}
 	// What recovery replayed is old, whatever the clock says.
-	var replayed, first format.LSN
-	if err := conn.QueryRow(ctx, "SELECT coalesce(pg_last_wal_replay_lsn() - '0/0', 0)::int8").Scan(&replayed); err != nil || replayed >= held.Position {
-		return err
+	var replayed format.LSN
+	if err := s.catalog.use(ctx, func(conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, "SELECT coalesce(pg_last_wal_replay_lsn() - '0/0', 0)::int8").Scan(&replayed)
+	}); err != nil || replayed >= held {
+		return 0, err
 	}
-	// A Begin message is a letter, the commit's LSN and its time.
-	err := conn.QueryRow(ctx, `SELECT coalesce(min(at), 0) FROM (
-		SELECT ('x' || encode(substr(data, 2, 8), 'hex'))::bit(64)::int8 AS at
-		FROM pg_logical_slot_peek_binary_changes($1, $2::text::pg_lsn, NULL, 'proto_version', '1', 'publication_names', $3)
-		WHERE get_byte(data, 0) = ascii('B') AND substr(data, 10, 8) >= int8send($4)) b WHERE at >= $5`,
-		s.slot, held.Position.String(), publication.Option(s.publications), s.started, int64(replayed)).Scan(&first)
-	if err != nil || first == 0 || first >= held.Position {
-		return publication.Explain(err)
+	slog.Info("the server has restarted; checking that it still has what the sink holds", "mib", uint64(held-s.confirmed)>>20)
+	stepper, err := s.newStepper(ctx)
+	if err != nil {
+		return 0, err
 	}
-	return fault.Fix(&format.ForkError{Held: held, Timeline: s.history.Timeline, Shared: first},
-		"the server has committed there since it last started, so it was put back from a copy, or its clock was; see docs/runbook.md, Fork")
+	defer stepper.conn.hangUp()
+	for upTo := s.confirmed; upTo < held; {
+		upTo = min(held, upTo+format.LSN(s.config.CatchUpMiB)<<20)
+		// A Begin message is a letter, the commit's LSN and its time.
+		first, err := stepper.conn.value(ctx, fmt.Sprintf(`SELECT min(at) FROM (
+			SELECT '0/0'::pg_lsn + ('x' || encode(substr(data, 2, 8), 'hex'))::bit(64)::int8 AS at
+			FROM pg_logical_slot_get_binary_changes(%s, '%s', NULL, 'proto_version', '1', 'publication_names', %s)
+			WHERE get_byte(data, 0) = ascii('B') AND substr(data, 10, 8) >= int8send(%d)) b WHERE at >= '%s' AND at < '%s'`,
+			postgres.Literal(stepper.name), upTo, postgres.Literal(publication.Option(s.publications)), s.started, replayed, held))
+		if err != nil {
+			return 0, err
+		} else if first != nil {
+			return format.ParseLSN(string(first))
+		}
+	}
+	return 0, nil
 }

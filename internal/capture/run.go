@@ -39,6 +39,9 @@ type capture struct {
 	narrowed []*publication.Table
 	widened  bool
 
+	// checkedStart is the last run of the server that was found to have the sink's history, and notedStart the last in the notes.
+	checkedStart, notedStart atomic.Int64
+
 	saidUnacknowledged atomic.Bool
 }
 

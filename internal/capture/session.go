@@ -161,6 +161,7 @@ func (s *session) finish(cause error) error {
 	s.sayIfUnacknowledged()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
+	s.noteStart(ctx)
 	if s.noteSnapshotHeld(ctx); s.status == nil && s.config.Slot != "" {
 		s.advanceSlot(ctx)
 	}

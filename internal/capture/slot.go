@@ -19,7 +19,8 @@ import (
 func (s *session) resume(ctx context.Context) error {
 	s.lines.startAt(s.confirmed)
 	held, ok := s.held()
-	if err := s.checkHistory(ctx, held); err != nil || !ok {
+	onlyToCheck := !s.out.HasSink() && !s.config.Snapshot // the file may be one of several that take turns
+	if err := s.checkHistory(ctx, held); err != nil || !ok || onlyToCheck {
 		return err
 	}
 	if held.Position < s.confirmed {

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -29,6 +30,8 @@ type snapshotTable struct {
 	Partitioned bool
 	Rows        int64
 	Filter      string
+
+	emptyFirst bool
 }
 
 func (t *snapshotTable) name() pattern.Name { return pattern.Name{Schema: t.Schema, Table: t.Table} }
@@ -52,14 +55,17 @@ func (s *session) snapshot(ctx context.Context, slotIsNew bool) error {
 	}
 	tables, err := s.lockTables(ctx, func(snapshotTable) bool { return true })
 	if err == nil && len(s.notes.Added) > 0 {
-		err = s.amend(ctx, func(n *publication.Notes) { n.AddedAt = position })
+		err = s.amend(ctx, func(n *publication.Notes) { n.AddedAt, n.SentAt = position, cmp.Or(n.SentAt, position) })
 	}
 	if err != nil {
 		return err
 	}
 	stamp := s.lines.next(position)
 	stamp.Prev, stamp.Snapshot = position, true // it follows nothing that a sink may hold
-	if err := s.writeTables(ctx, tables, stamp, false); err != nil {
+	if err := s.writeTables(ctx, tables, stamp); err != nil {
+		return err
+	}
+	if err := s.commitTables(stamp); err != nil {
 		return err
 	}
 	s.needSnapshot = false
@@ -99,8 +105,8 @@ func (s *session) lockTables(ctx context.Context, wanted func(snapshotTable) boo
 	return tables, err
 }
 
-// writeTables writes their rows as one transaction.
-func (s *session) writeTables(ctx context.Context, tables []snapshotTable, stamp format.Stamp, emptyFirst bool) error {
+// writeTables writes their rows as a transaction, all but its C line.
+func (s *session) writeTables(ctx context.Context, tables []snapshotTable, stamp format.Stamp) error {
 	var estimate, written int64
 	for _, t := range tables {
 		estimate += t.Rows
@@ -114,22 +120,26 @@ func (s *session) writeTables(ctx context.Context, tables []snapshotTable, stamp
 	s.out.Began()
 	for i := range tables {
 		meter.Label(tables[i].name().String())
-		if err := s.copyTable(ctx, &tables[i], lines.begin(position), emptyFirst, func() { written++; meter.Add(1) }); err != nil {
+		if err := s.copyTable(ctx, &tables[i], lines.begin(position), func() { written++; meter.Add(1) }); err != nil {
 			return fmt.Errorf("snapshot of %s: %w", tables[i].name(), err)
 		}
 	}
-	s.out.Buffer = format.AppendCommit(s.out.Buffer, &lines.header, position)
-	lines.ended(stamp)
 	slog.Info("snapshot written", "tables", len(tables), "rows", written, "position", position.String())
+	return nil
+}
+
+func (s *session) commitTables(stamp format.Stamp) error {
+	s.out.Buffer = format.AppendCommit(s.out.Buffer, &s.lines.header, stamp.Position)
+	s.lines.ended(stamp)
 	return s.out.Flush()
 }
 
-func (s *session) copyTable(ctx context.Context, t *snapshotTable, header *format.Header, emptyFirst bool, count func()) error {
+func (s *session) copyTable(ctx context.Context, t *snapshotTable, header *format.Header, count func()) error {
 	table, err := s.catalog.compile(ctx, &t.Relation, &s.config)
 	if err != nil || table.local {
 		return err
 	}
-	if emptyFirst {
+	if t.emptyFirst {
 		s.out.Buffer = table.encoder.Append(s.out.Buffer, format.Truncate, header, nil, nil)
 	}
 	columns := make([]string, len(t.Columns))

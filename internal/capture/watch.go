@@ -25,6 +25,7 @@ func (s *session) watch(ctx context.Context) {
 			s.sayIfUnacknowledged()
 		case <-tick:
 		}
+		s.noteStart(ctx)
 		if s.noteSnapshotHeld(ctx); time.Since(stirred) >= 6*s.config.Heartbeat-s.config.Heartbeat/2 {
 			stirred = time.Now()
 			s.stir(ctx)

@@ -22,19 +22,41 @@ func TestLaterTableArrivesWithItsRows(t *testing.T) {
 	s.expect("pgcapture --until now"+actions, "I:sale I:log I:refund", "writes their existing rows", "public.log, public.refund")
 	s.source.exec("UPDATE refund SET amount = 1", "DELETE FROM log WHERE v = 2")
 	s.sell(2)
-	s.expect("pgcapture --until now | tee >(pgapply) | cat > lines; cat lines"+actions, "I:sale T:log I:log T:refund I:refund")
-	s.target.awaitSameAs(s.source)
-
-	s.source.exec("INSERT INTO log VALUES (3)")
-	s.expect("pgcapture --until now > more; pgapply more; cat more"+actions, "I:log")
+	s.target.exec("INSERT INTO refund VALUES (100)") // another origin's
+	s.run("pgcapture --until now | pgapply")
+	s.target.exec("DO $$ BEGIN DELETE FROM refund WHERE id = 100; ASSERT FOUND; END $$")
 	s.target.expectSameAs(s.source)
+
+	// A table that comes back replaces what the sink had of it.
+	s.source.exec("ALTER TABLE log REPLICA IDENTITY DEFAULT")
+	s.run("pgcapture --keyless skip --until now | pgapply", "tables removed")
+	s.source.exec("INSERT INTO log VALUES (3)")
+	s.expect("pgcapture --keyless inserts --until now > more; pgapply more; cat more"+actions, "T:log I:log")
+	s.target.expectSameAs(s.source)
+}
+
+func TestLaterTableIsSentAgainUntilASinkHasIt(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, sales)
+	s.run("pgcapture --keyless inserts --until now | pgapply")
+	s.source.exec("CREATE TABLE log (v int)", "INSERT INTO log VALUES (1)")
+	s.fail("pgcapture --until now | pgapply", 1, "no such table")
+	s.target.exec("CREATE TABLE log (v int)", "INSERT INTO log VALUES (100)") // another origin's
+	s.run("pgcapture --until now | pgapply")
+	s.target.expect("SELECT v FROM log ORDER BY 1", "1 100")
+
+	// A stream holds the rows before the slot passes them, and a look sends them anew.
+	s.source.exec("CREATE TABLE note (v int)", "INSERT INTO note VALUES (1)")
+	s.target.exec("CREATE TABLE note (v int)")
+	s.run("pgcapture --until now | natspub; pgcapture --until now | wc; pgcapture --until now | natspub; natssub --until now | pgapply")
+	s.target.expect("SELECT v FROM note", "1")
 }
 
 func TestWiderFilterAfterASnapshotBringsTheRowsUnderWritesAndKills(t *testing.T) {
 	t.Parallel()
-	s := newShell(t, sales, "CREATE TABLE log (v int)", "INSERT INTO log SELECT generate_series(1, 20000)")
+	s := newShell(t, sales, "CREATE TABLE log (v int)")
+	s.source.exec("INSERT INTO log SELECT generate_series(1, 20000)")
 	s.run("pgcapture --table sale --keyless full --snapshot --until now | natspub")
-	s.target.exec("INSERT INTO log VALUES (-1)") // as if left from when it was last captured
 	s.write("load.sql", "INSERT INTO log VALUES (0); UPDATE log SET v = v + 1 WHERE ctid = '(0,1)' OR ctid = (SELECT max(ctid) FROM log);")
 	load := s.start(`pgbench -n -R 100 -T 600 -f load.sql "$WALPIPE_SOURCE"`)
 	const capture = "pgcapture --table sale,log"

@@ -207,9 +207,22 @@ func TestSourcePutBackFromACopyOfItsFilesIsAFork(t *testing.T) {
 	seenLate.sell(3)
 	for _, restored := range []*shell{seenAtOnce, seenLate} {
 		restored.source.exec(grow, grow, grow)
+		restored.run("pgcapture --until now | wc") // a look uses up nothing
 		restored.fail("pgcapture --until now | natspub", 1, "fork in", "docs/runbook.md, Fork")
+		must(t, restored.source.server.Stop("fast"))
+		must(t, restored.source.server.Start())
+		restored.fail("pgcapture --until now | natspub", 1, "fork in")
 	}
 	s.expect("natssub --until now"+insertedIDs, "1 2")
+	seenLate.run("pgcapture --until now > /dev/null; pgcapture --until now | natspub") // the runbook's way to overrule it
+
+	// A snapshot may hold commits of a run of the server that pgcapture has not seen.
+	must(t, original.Stop("fast"))
+	must(t, original.Start())
+	s.sell(4)
+	copied := newDatabase(t, sharedTarget)
+	s.with("COPY=" + copied.dsn).run(`schemactl snapshot dump; schemactl --db "$COPY" restore dump --node copy --nats ''; pgcapture --until now | pgapply --target "$COPY"`)
+	copied.expect(saleIDs, "1 2 4")
 }
 
 func TestSnapshotFlagCanStayAndCannotComeLate(t *testing.T) {

@@ -139,7 +139,10 @@ func (j *job) status() int {
 	select {
 	case <-j.ended:
 	case <-time.After(patience):
-		j.t.Fatalf("%s did not end:\n%s", j.line, tail(j.stderr.String()))
+		before := j.stderr.String()
+		j.signal(syscall.SIGQUIT) // for a Go program's stacks
+		time.Sleep(time.Second)
+		j.t.Fatalf("%s did not end:\n%s%s", j.line, tail(before), strings.TrimPrefix(j.stderr.String(), before))
 	}
 	if exit, ok := errors.AsType[*exec.ExitError](j.Wait()); ok {
 		return exit.ExitCode()

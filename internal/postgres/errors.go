@@ -17,6 +17,8 @@ const (
 	InvalidEncoding       = "22021"
 	Deadlock              = "40P01"
 	InsufficientPrivilege = "42501"
+	UndefinedColumn       = "42703"
+	UndefinedTable        = "42P01"
 	UndefinedObject       = "42704"
 	LockNotAvailable      = "55P03"
 	ObjectInUse           = "55006"

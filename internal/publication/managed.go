@@ -25,9 +25,7 @@ type Managed struct {
 	Slot   string
 	Choice Choice
 	Exists bool
-	// AddedAreNew means that no sink can have rows of the notes' added tables: this process has just found them.
-	AddedAreNew bool
-	stored      string // the comment
+	stored string // the comment
 }
 
 // Names returns the two publications' names.

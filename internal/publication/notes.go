@@ -3,6 +3,7 @@ package publication
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -10,17 +11,25 @@ import (
 
 	"github.com/walpipe/walpipe/format"
 	"github.com/walpipe/walpipe/internal/postgres"
+	"github.com/walpipe/walpipe/internal/store"
 )
 
 // Notes are what pgcapture remembers of a slot between runs. They are kept in the second publication's comment.
 type Notes struct {
 	Snapshot SnapshotState `json:"-"`
 	// Added are tables that joined the publication after the slot began. Their rows are written at AddedAt, or 0 if not yet.
+	// SentAt is the first position at which a sink may have got them.
 	Added   []uint32   `json:"added,omitempty"`
 	AddedAt format.LSN `json:"added_at,omitzero"`
-	// Started is the start of the last run of the server that pgcapture has read from, in microseconds since 2000.
+	SentAt  format.LSN `json:"sent_at,omitzero"`
+	// Had are tables of which a sink may have earlier rows, which theirs must replace.
+	Had []uint32 `json:"had,omitempty"`
+
+	// Started is the start of the last run of the server from which a sink has been fed, in microseconds since 2000.
 	Started int64 `json:"started,omitzero"`
-	// Lost is a position that a sink holds and this server's WAL once fell short of, when it ended at LostFrom.
+	// Dumped is the position of the last `schemactl snapshot`, at which a sink may stand without having been fed.
+	Dumped format.LSN `json:"dumped,omitzero"`
+	// Lost is a position that a sink holds and this server does not, from LostFrom on.
 	Lost     format.LSN `json:"lost,omitzero"`
 	LostFrom format.LSN `json:"lost_from,omitzero"`
 }
@@ -56,14 +65,24 @@ func (m *Managed) Notes(ctx context.Context, conn *pgx.Conn) (n Notes, err error
 	return n, err
 }
 
-// Amend stores what change makes of the notes, if that is anything else.
+// MayHave adds tables to Had.
+func (n *Notes) MayHave(tables ...uint32) {
+	n.Had = slices.Compact(slices.Sorted(slices.Values(slices.Concat(n.Had, tables))))
+}
+
+// Amend stores what change makes of the notes, if that is anything else. It waits for no standby.
 func (m *Managed) Amend(ctx context.Context, conn *pgx.Conn, change func(*Notes)) error {
-	n, err := m.Notes(ctx, conn)
-	before := m.storeNotes(n)
-	if change(&n); err == nil && m.storeNotes(n) != before {
-		_, err = conn.Exec(ctx, m.storeNotes(n))
-	}
-	return err
+	return postgres.Atomically(ctx, conn, func() error {
+		if _, err := conn.Exec(ctx, "SELECT pg_advisory_xact_lock($1, 0), set_config('synchronous_commit', 'local', true)", store.SlotLocks); err != nil {
+			return err
+		}
+		n, err := m.Notes(ctx, conn)
+		before := m.storeNotes(n)
+		if change(&n); err == nil && m.storeNotes(n) != before {
+			_, err = conn.Exec(ctx, m.storeNotes(n))
+		}
+		return err
+	})
 }
 
 func (m *Managed) storeNotes(n Notes) (sql string) {

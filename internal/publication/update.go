@@ -38,7 +38,7 @@ func (m *Managed) Update(ctx context.Context, conn *pgx.Conn, wanted Choice) err
 	if err != nil {
 		return err
 	}
-	owed, err := m.noteAdded(ctx, conn, p, before.Choice)
+	owed, err := m.noteMembers(ctx, conn, p, before.Choice)
 	if err == nil {
 		err = m.carryOut(ctx, conn, p)
 	}
@@ -57,30 +57,45 @@ func (m *Managed) Update(ctx context.Context, conn *pgx.Conn, wanted Choice) err
 	return nil
 }
 
-// noteAdded returns, and has the plan note, the joining tables whose rows the slot owes its sink: those
-// that it should have captured all along, and after a snapshot, which made the sink a copy, any.
-func (m *Managed) noteAdded(ctx context.Context, conn *pgx.Conn, p *Plan, before Choice) ([]*Table, error) {
+// noteMembers has the plan note the tables that leave, and returns those that join and whose rows the slot owes
+// its sink: those that it should have captured all along, and after a snapshot, which made the sink a copy, any.
+func (m *Managed) noteMembers(ctx context.Context, conn *pgx.Conn, p *Plan, before Choice) ([]*Table, error) {
 	slot, err := FindSlot(ctx, conn, m.Slot)
 	if slot == nil || !m.Exists {
 		return nil, err
 	}
 	notes, err := m.Notes(ctx, conn)
-	missed := func(t *Table) bool { _, chosen := before.rule(t); return chosen }
-	owed := where(p.Tables, func(t *Table) bool {
-		return t.Treatment > t.WasTreated && (notes.Snapshot != SnapshotNone || t.WasTreated == LeftOut && missed(t))
-	})
-	if err != nil || len(owed) == 0 {
+	if err != nil {
 		return nil, err
 	}
-	if !notes.Owes(slot.Confirmed) {
-		notes.Added = nil
+	stored := m.storeNotes(notes)
+	missed := func(t *Table) bool { _, chosen := before.rule(t); return chosen && t.WasTreated == LeftOut }
+	owed := where(p.Tables, func(t *Table) bool {
+		return t.Treatment > t.WasTreated && (notes.Snapshot != SnapshotNone || missed(t))
+	})
+	notes.Added = slices.DeleteFunc(notes.Added, func(oid uint32) bool {
+		return !slices.ContainsFunc(p.Tables, func(t *Table) bool { return t.OID == oid && t.Treatment != LeftOut })
+	})
+	if len(owed) > 0 {
+		if notes.SentAt != 0 {
+			notes.MayHave(notes.Added...)
+		}
+		if !notes.Owes(slot.Confirmed) {
+			notes.Added = nil
+		}
+		notes.AddedAt, notes.SentAt = 0, 0
 	}
-	m.AddedAreNew = len(notes.Added) == 0
 	for _, t := range owed {
 		notes.Added = append(notes.Added, t.OID)
-		m.AddedAreNew = m.AddedAreNew && t.WasTreated == LeftOut && missed(t) && !t.attached
 	}
-	notes.AddedAt, p.notes = 0, &notes
+	for _, t := range p.Tables {
+		if t.Treatment != t.WasTreated && (t.WasTreated != LeftOut || t.attached) { // a partition's changes flow from its attaching on
+			notes.MayHave(t.OID)
+		}
+	}
+	if m.storeNotes(notes) != stored {
+		p.notes = &notes
+	}
 	return owed, nil
 }
 

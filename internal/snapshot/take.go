@@ -69,6 +69,11 @@ func Take(ctx context.Context, conn *pgx.Conn, dsn string, config TakeConfig) (s
 	if err != nil {
 		return "", err
 	}
+	_ = managed.Amend(ctx, conn, func(n *publication.Notes) { // a role that may not has added no table, and pgcapture's hint covers the rest
+		if n.Dumped = m.Position.Position; n.Owes(n.Dumped) {
+			n.MayHave(n.Added...)
+		}
+	})
 	args, err := m.describe(ctx, conn, name, managed)
 	if err == nil {
 		err = startDirectory(config.Path)

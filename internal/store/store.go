@@ -73,7 +73,9 @@ func InstallTrusted(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // IsMissing reports whether a query failed because the schema has not been installed.
-func IsMissing(err error) bool { return postgres.Code(err) == "42P01" || postgres.Code(err) == "3F000" }
+func IsMissing(err error) bool {
+	return postgres.Code(err) == postgres.UndefinedTable || postgres.Code(err) == "3F000"
+}
 
 // lockVersion keeps other installers out until the transaction ends.
 func lockVersion(ctx context.Context, conn *pgx.Conn) (version int, err error) {
