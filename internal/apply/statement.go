@@ -50,6 +50,15 @@ func (s *statement) equal(v slot) string {
 	return storedValue(v) + " " + cmp.Or(v.equal, "=") + " " + s.value(v)
 }
 
+// probe is equal, spelled so that an index serves only to look the value up. Given a plain =, the planner
+// compares every row of the set with the whole index if the table's statistics show it as empty.
+func (s *statement) probe(v slot) string {
+	if v.IsArray {
+		return s.equal(v)
+	}
+	return storedValue(v) + " " + cmp.Or(v.equal, "=") + " ANY (ARRAY[" + s.value(v) + "])"
+}
+
 func (s *statement) assign(v slot) string { return v.quoted + " = " + s.value(v) }
 
 // newStatement writes the plain path's SQL, which defines what a change means.
@@ -138,9 +147,9 @@ func newSetStatement(t *table, key, row, insert []slot) *statement {
 	if row != nil {
 		s.sql = "UPDATE " + t.only() + " t SET " + join(settable, ", ", s.assign) + " FROM s"
 	}
-	if s.sql += " WHERE " + join(slices.Concat(key, fixed), " AND ", s.equal); insert != nil {
+	if s.sql += " WHERE " + join(slices.Concat(key, fixed), " AND ", s.probe); insert != nil {
 		s.sql = ", updated AS (" + s.sql + " RETURNING 1), inserted AS (" + s.insert(insert, s.value) + " FROM s WHERE NOT EXISTS (SELECT FROM " +
-			t.only() + " t WHERE " + join(key, " AND ", s.equal) + ") RETURNING 1) SELECT FROM updated UNION ALL SELECT FROM inserted"
+			t.only() + " t WHERE " + join(key, " AND ", s.probe) + ") RETURNING 1) SELECT FROM updated UNION ALL SELECT FROM inserted"
 	}
 	// In key order, neighbouring rows find their pages in cache.
 	s.sql = "WITH s AS (SELECT * FROM " + s.rows() + " ORDER BY " + join(key, ", ", s.value) + ") " + s.sql

@@ -49,9 +49,9 @@ type column struct {
 	Number int
 	Name   string
 	// Type is the type under any domain, and has no length: a cast to it cuts nothing off.
-	Type                      string
-	TypeOID                   uint32
-	Generated, AlwaysIdentity bool
+	Type                               string
+	TypeOID                            uint32
+	Generated, AlwaysIdentity, IsArray bool
 	// BuiltIn is the declared type, if it is one of PostgreSQL's own. Updates may leave out a column that is Toastable.
 	BuiltIn   string
 	Toastable bool

@@ -175,3 +175,17 @@ func TestEitherEndsDeathEndsTheOther(t *testing.T) {
 	source.signal(syscall.SIGKILL)
 	sink.expect(75, "the source died")
 }
+
+// A table that was analyzed after an aborted snapshot looks empty, and invites a plan that compares every row with every change.
+func TestSetsAreFoundByKeyWhateverTheStatistics(t *testing.T) {
+	t.Parallel()
+	const rows = "INSERT INTO sale SELECT generate_series(1, 5000), 0"
+	s := newShell(t, sales+" WITH (autovacuum_enabled = off)")
+	s.target.exec("BEGIN; "+rows+"; ROLLBACK", "ANALYZE sale", rows)
+	s.source.exec(rows)
+	s.run(createSlot)
+	s.source.exec("UPDATE sale SET amount = 1 WHERE id <= 3000")
+	s.run("pgcapture --until now | pgapply")
+	s.target.await("SELECT n_tup_upd FROM pg_stat_user_tables WHERE relname = 'sale'", "3000")
+	s.target.expect("SELECT idx_scan >= 3000 FROM pg_stat_user_tables WHERE relname = 'sale'", "t")
+}

@@ -25,7 +25,7 @@ SELECT json_build_object(
   'Columns', array(
     SELECT json_build_object('Number', a.attnum, 'Name', a.attname, 'TypeOID', y.oid::int8,
                              'Type', format('%s.%I', y.typnamespace::regnamespace, y.typname),
-                             'Generated', a.attgenerated <> '', 'AlwaysIdentity', a.attidentity = 'a',
+                             'Generated', a.attgenerated <> '', 'AlwaysIdentity', a.attidentity = 'a', 'IsArray', y.typcategory = 'A',
                              'BuiltIn', CASE WHEN a.atttypid < 16384 THEN format_type(a.atttypid, a.atttypmod) END, 'Toastable', a.attlen = -1,
                              'Equal', (SELECT min(equal) FROM indexed WHERE indexed.attnum = a.attnum))
     FROM based JOIN pg_type y ON y.oid = based.type AND y.typtype <> 'd'
