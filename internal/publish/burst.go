@@ -88,10 +88,18 @@ func (p *eventPublisher) burst(ctx context.Context, events []event) error {
 			return fmt.Errorf("publish to stream %s: %w", p.name, err)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.conn.Timeout(size))
+	// Only the link may be slow. A burst that has crossed it and gets no answer was dropped, as in an election.
+	const storingOverLink = 64
+	sending, cancel := context.WithTimeout(ctx, p.conn.Timeout(size))
+	defer cancel()
+	err = conn.FlushWithContext(sending)
+	storing, cancel := context.WithTimeout(ctx, p.conn.Timeout(size/storingOverLink))
 	defer cancel()
 	end := p.tail + uint64(len(events))
-	if err := awaitCommit(ctx, answers, end); err != nil {
+	if err == nil {
+		err = awaitCommit(storing, answers, end)
+	}
+	if err != nil {
 		return fmt.Errorf("publish to stream %s: %w", p.name, err)
 	}
 	envelope, err := p.stream.ReadEnvelope(message.Subject, end, message.Header)
