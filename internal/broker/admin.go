@@ -83,7 +83,9 @@ func (c *Conn) DropIdleReaders(ctx context.Context, dryRun bool) (dropped []stri
 	streams := c.StreamNames(ctx, jetstream.WithStreamListSubject("walpipe.>"))
 	for name := range streams.Name() {
 		stream, err := c.Stream(ctx, name)
-		if err != nil {
+		if errors.Is(err, jetstream.ErrStreamNotFound) { // deleted since it was listed
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		consumers := stream.ListConsumers(ctx)
@@ -102,7 +104,7 @@ func (c *Conn) DropIdleReaders(ctx context.Context, dryRun bool) (dropped []stri
 				}
 			}
 		}
-		if err := consumers.Err(); err != nil {
+		if err := consumers.Err(); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 			return nil, err
 		}
 	}

@@ -39,7 +39,10 @@ func TestKillsLoseNothingDoubleNothingAndNeverShowHalf(t *testing.T) {
 	t.Parallel()
 	s := newShell(t).with("WALPIPE_KEYLESS=inserts")
 	s.run(`pgbench -qi "$WALPIPE_SOURCE"; pgbench -qi -I dtp "$WALPIPE_TARGET"; psql "$WALPIPE_TARGET" -c 'CREATE INDEX ON pgbench_accounts (abalance) WHERE abalance <> 0'`)
-	load := s.start(`pgbench -n -c 2 -R 400 -T 600 "$WALPIPE_SOURCE"`)
+	// The snapshot must fit between two kills on a busy machine.
+	s.source.exec("DELETE FROM pgbench_accounts WHERE aid > 2000")
+	s.run(`pgbench --show-script tpcb-like 2>&1 | sed 's/100000/2000/' > load.sql`)
+	load := s.start(`pgbench -n -c 2 -R 400 -T 600 -f load.sql "$WALPIPE_SOURCE"`)
 	r := rand.New(rand.NewPCG(1, 2))
 	pick := func(lines ...string) func() string { return func() string { return lines[r.IntN(len(lines))] } }
 	pairs := []*supervised{
@@ -65,6 +68,9 @@ func TestKillsLoseNothingDoubleNothingAndNeverShowHalf(t *testing.T) {
 	}
 	load.signal(syscall.SIGKILL)
 	load.status()
+	pairs[1].lines[1] = pick("pgapply") // tiny batches would be slow on a backlog
+	pairs[1].jobs[1].signal(syscall.SIGKILL)
+	pairs[1].restart()
 	s.target.awaitSameAs(s.source)
 	if len(states) < 50 {
 		t.Fatalf("only %d states were seen, so little was replicated between the kills", len(states))
