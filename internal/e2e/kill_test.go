@@ -35,8 +35,8 @@ func (p *supervised) restart() {
 	p.jobs[0], p.jobs[1] = p.pipeline(p.lines[0](), p.lines[1]())
 }
 
+// It runs before the parallel tests, beside which a stage would do little between two kills.
 func TestKillsLoseNothingDoubleNothingAndNeverShowHalf(t *testing.T) {
-	t.Parallel()
 	s := newShell(t).with("WALPIPE_KEYLESS=inserts")
 	s.run(`pgbench -qi "$WALPIPE_SOURCE"; pgbench -qi -I dtp "$WALPIPE_TARGET"; psql "$WALPIPE_TARGET" -c 'CREATE INDEX ON pgbench_accounts (abalance) WHERE abalance <> 0'`)
 	// The snapshot must fit between two kills on a busy machine.
